@@ -1,0 +1,1 @@
+//! Which backend a connection gets. No I/O.

@@ -1,0 +1,46 @@
+//! `kubeha-lb check`
+
+use std::process::ExitCode;
+
+use super::{Global, Output, print, print_json};
+use crate::config::{Config, Report};
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// As JSON, prints the config with defaults filled in and secrets masked
+    #[arg(short, long, value_enum, default_value_t = Output::Text)]
+    output: Output,
+}
+
+pub(super) fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
+    match (global.load(), args.output) {
+        (Ok(config), Output::Json) => print_json(&config.to_masked_json())?,
+        (Ok(config), Output::Text) => {
+            print(&format!(
+                "{} is valid: {}",
+                global.config.display(),
+                summary(&config)
+            ))?;
+        }
+        (Err(error), output) => {
+            if let (Some(report), Output::Json) = (error.downcast_ref::<Report>(), output) {
+                print_json(report)?;
+            }
+            return Err(error);
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn summary(config: &Config) -> String {
+    let vips: Vec<String> = config.vip.iter().map(ToString::to_string).collect();
+    let vip = match vips.is_empty() {
+        true => "no VIP (balancer only)".to_owned(),
+        false => format!("VIP {}", vips.join(" and ")),
+    };
+    let (nodes, backends) = (config.nodes.len(), config.backends.len());
+    format!(
+        "{vip}, port {}, nodes: {nodes}, backends: {backends}",
+        config.port
+    )
+}

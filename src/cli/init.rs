@@ -1,0 +1,52 @@
+//! `kubeha-lb init`
+
+use std::process::ExitCode;
+
+use anyhow::bail;
+
+use super::print;
+use crate::config::{self, Config, Node, OneOrMany, Secret, Vip};
+
+const HEADER: &str = "# Use this same file on every node. It holds a secret: keep its mode 0600.\n";
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The virtual IP: an unused address on the nodes' network. Repeat it for dual stack
+    #[arg(long, value_name = "ADDRESS", required = true, value_delimiter = ',')]
+    vip: Vec<Vip>,
+    /// A control-plane node. Repeat it for each
+    #[arg(long, value_name = "NAME=ADDRESS", required = true, num_args = 1.., value_delimiter = ',')]
+    node: Vec<Node>,
+    /// The port that clients connect to
+    #[arg(long, default_value_t = Config::default().port, value_parser = clap::value_parser!(u16).range(1..))]
+    port: u16,
+    /// The interface for the VIP [default: the one that carries the node's address]
+    #[arg(long, value_name = "NAME")]
+    interface: Option<String>,
+    /// The VRRP router id, which must differ from any other on the network
+    #[arg(long, value_name = "ID", default_value_t = Config::default().vrrp.router_id, value_parser = clap::value_parser!(u8).range(1..))]
+    router_id: u8,
+}
+
+pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let mut config = Config {
+        vip: OneOrMany(args.vip),
+        nodes: args.node,
+        port: args.port,
+        interface: args.interface,
+        secret: OneOrMany(vec![Secret::generate()]),
+        ..Config::default()
+    };
+    config.vrrp.router_id = args.router_id;
+    config.backends = config.backends_from_nodes();
+    let file = format!("{HEADER}{}", config.to_yaml());
+    if let Err(report) = config::parse(&file, "init") {
+        let errors = report
+            .errors
+            .iter()
+            .map(|error| format!("{}; {}", error.cause, error.fix));
+        bail!("{}", errors.collect::<Vec<_>>().join("\n"));
+    }
+    print(&file)?;
+    Ok(ExitCode::SUCCESS)
+}

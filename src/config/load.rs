@@ -1,0 +1,204 @@
+//! From a file to a valid `Config`, or to a report of what is wrong with it.
+
+use std::path::Path;
+
+use anyhow::Context;
+
+use super::{Config, Problem, Report, Vrrp, shape, validate};
+use crate::yaml::{self, Node, Position, Value};
+
+pub const MAX_FILE_BYTES: usize = 1 << 20;
+const MAX_PROBLEMS: usize = 20;
+
+#[derive(Debug, Clone)]
+pub struct Loaded {
+    pub config: Config,
+    /// Holds warnings only.
+    pub report: Report,
+}
+
+/// The error is a [`Report`] unless the file could not be read.
+pub fn load(path: &Path) -> anyhow::Result<Loaded> {
+    let source = crate::text::read(path, MAX_FILE_BYTES).map_err(|error| match error.kind() {
+        std::io::ErrorKind::NotFound => {
+            anyhow::anyhow!("no such file; make one with `kubeha-lb init`, or pass --config FILE")
+        }
+        _ => error.into(),
+    });
+    let source = source.with_context(|| format!("cannot read the config {}", path.display()))?;
+    let mut loaded = parse(&source, &path.display().to_string())?;
+    if let Some(directory) = std::path::absolute(path)?.parent() {
+        anchor_paths(&mut loaded.config, directory);
+    }
+    Ok(loaded)
+}
+
+/// Parses and validates `source`. `file` is the name that problems are reported under.
+pub fn parse(source: &str, file: &str) -> Result<Loaded, Report> {
+    let mut report = Report {
+        file: file.to_owned(),
+        ..Report::default()
+    };
+    // Lines are quoted only once the structure says which of them hold secrets.
+    let root = match only_document(source) {
+        Ok(root) => root,
+        Err(problem) => {
+            report.errors.push(problem);
+            return Err(report);
+        }
+    };
+    let config = build(&root).map_err(|errors| report.errors = errors).ok();
+    for fault in config.iter().flat_map(validate) {
+        let problem = Problem::new(locate(&root, &fault.path), fault.cause, fault.fix);
+        match fault.is_error {
+            true => report.errors.push(problem),
+            false => report.warnings.push(problem),
+        }
+    }
+    let mut sensitive = Vec::new();
+    find_sensitive_lines(&root, false, &mut sensitive);
+    for problems in [&mut report.errors, &mut report.warnings] {
+        problems.sort_by_key(|problem| problem.position);
+        problems.truncate(MAX_PROBLEMS);
+        problems
+            .iter_mut()
+            .for_each(|p| p.quote(source, &sensitive));
+    }
+    match config {
+        Some(config) if report.errors.is_empty() => Ok(Loaded { config, report }),
+        _ => Err(report),
+    }
+}
+
+fn only_document(source: &str) -> Result<Node, Problem> {
+    let mut documents = yaml::parse(source)
+        .map_err(|error| {
+            let line = source
+                .lines()
+                .nth(error.position.line - 1)
+                .unwrap_or_default();
+            let fix = if line.contains('\t') {
+                "indent with spaces, not tabs"
+            } else if error.message.contains("set twice") {
+                "keep one of them"
+            } else {
+                "check the indent, and quote a value that has any of `: # [ { * &`"
+            };
+            Problem::new(error.position, format!("not valid YAML: {error}"), fix)
+        })?
+        .into_iter();
+    match (documents.next(), documents.next()) {
+        (Some(root), None) => Ok(root),
+        (_, Some(second)) => Err(Problem::new(
+            second.position,
+            "the file has a second YAML document",
+            "remove the `---` line above",
+        )),
+        (None, _) => Err(Problem::new(
+            Position::START,
+            "the file is empty",
+            "make a config with `kubeha-lb init`",
+        )),
+    }
+}
+
+fn build(root: &Node) -> Result<Config, Vec<Problem>> {
+    let json = shape::fit(root)?;
+    let mut config: Config = serde_path_to_error::deserialize(&json).map_err(|error| {
+        // Our value types word their errors as "cause; fix".
+        let message = error.inner().to_string();
+        let parts = message.rsplit_once("; ");
+        let (cause, fix) = parts.unwrap_or((&message, "correct this value"));
+        vec![Problem::new(
+            locate(root, &error.path().to_string()),
+            cause,
+            fix,
+        )]
+    })?;
+    let dependent = config.dependent_defaults();
+    if json["vrrp"]["advertInterval"].is_null() {
+        config.vrrp.advert_interval = dependent.vrrp.advert_interval;
+    }
+    if json["healthCheck"]["timeout"].is_null() {
+        config.health_check.timeout = dependent.health_check.timeout;
+    }
+    if json["backends"].is_null() {
+        config.backends = dependent.backends;
+    }
+    for backend in config.backends.iter_mut().filter(|b| b.name.is_empty()) {
+        backend.name = backend.address.to_string();
+    }
+    Ok(config)
+}
+
+impl Config {
+    /// The defaults, with those that depend on other settings worked out from this config.
+    pub(super) fn dependent_defaults(&self) -> Self {
+        let mut defaults = Self {
+            backends: self.backends_from_nodes(),
+            ..Self::default()
+        };
+        if self.vrrp.version == 2 {
+            defaults.vrrp.advert_interval = Vrrp::DEFAULT_V2_INTERVAL;
+        }
+        let timeout = &mut defaults.health_check.timeout;
+        *timeout = self.health_check.interval.min(*timeout);
+        defaults
+    }
+}
+
+/// Relative paths mean the same wherever the command is run from.
+fn anchor_paths(config: &mut Config, directory: &Path) {
+    let check = &mut config.health_check;
+    let optional = [
+        &mut config.secret_file,
+        &mut check.ca_file,
+        &mut check.cert_file,
+        &mut check.key_file,
+    ];
+    for path in optional
+        .into_iter()
+        .flatten()
+        .chain([&mut config.admin.socket])
+    {
+        *path = directory.join(&*path);
+    }
+}
+
+/// The position of a path such as `nodes[1].address`, or of as much of it as the file has.
+fn locate(root: &Node, path: &str) -> Position {
+    let mut node = root;
+    for step in path.split(['.', '[', ']']).filter(|step| !step.is_empty()) {
+        let item = || node.items().get(step.parse::<usize>().ok()?);
+        match node.get(step).or_else(item) {
+            Some(child) => node = child,
+            None => break,
+        }
+    }
+    node.position
+}
+
+/// Finds the lines under any key that looks like a secret's, misspelt or not.
+fn find_sensitive_lines(node: &Node, within_secret: bool, lines: &mut Vec<usize>) {
+    let looks_secret = |key: &str| {
+        let key = key.to_ascii_lowercase();
+        let resembles =
+            |word: &&str| key.contains(&word[..4]) || strsim::damerau_levenshtein(&key, word) <= 2;
+        ["secret", "password", "token"].iter().any(resembles)
+    };
+    if within_secret
+        || matches!(&node.value, Value::Text(text) if text.contains(':') && looks_secret(text))
+    {
+        lines.push(node.position.line);
+    }
+    for item in node.items() {
+        find_sensitive_lines(item, within_secret, lines);
+    }
+    for entry in node.entries() {
+        let secret = within_secret || looks_secret(&entry.key);
+        if secret {
+            lines.push(entry.key_position.line);
+        }
+        find_sensitive_lines(&entry.node, secret, lines);
+    }
+}

@@ -1,0 +1,23 @@
+//! The config file: its settings, their defaults, and errors that point at a line and column.
+
+mod kubeadm;
+mod load;
+mod problem;
+mod schema;
+mod shape;
+mod validate;
+mod values;
+mod write;
+
+pub use kubeadm::*;
+pub use load::{Loaded, MAX_FILE_BYTES, load, parse};
+pub use problem::{Problem, Report};
+pub use schema::*;
+pub use shape::json_schema;
+pub use validate::{Fault, validate};
+pub use values::{
+    Address, Endpoint, Host, IdleTimeout, ListenAddress, OneOrMany, Period, Secret, Vip,
+};
+
+pub const DEFAULT_PATH: &str = "/etc/kubeha-lb/config.yaml";
+pub const APISERVER_PORT: u16 = 6443;

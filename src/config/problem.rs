@@ -1,0 +1,111 @@
+//! What is wrong with a config file, shown with the line in question.
+
+use std::fmt;
+
+use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
+use serde::Serialize;
+
+use crate::yaml::Position;
+
+/// One fault in the file, and its fix.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Problem {
+    #[serde(flatten)]
+    pub position: Position,
+    pub cause: String,
+    pub fix: String,
+    /// The line itself, where it cannot hold a secret.
+    #[serde(skip)]
+    excerpt: Option<String>,
+}
+
+impl Problem {
+    pub(super) fn new(
+        position: Position,
+        cause: impl Into<String>,
+        fix: impl Into<String>,
+    ) -> Self {
+        Self {
+            position,
+            cause: cause.into(),
+            fix: fix.into(),
+            excerpt: None,
+        }
+    }
+
+    /// Adds the line from `source`, less its comment, unless it might hold a secret.
+    pub(super) fn quote(&mut self, source: &str, sensitive_lines: &[usize]) {
+        const LONGEST_EXCERPT: usize = 200;
+        let line = source
+            .lines()
+            .nth(self.position.line - 1)
+            .unwrap_or_default();
+        let line = line.split(" #").next().unwrap_or_default();
+        if !sensitive_lines.contains(&self.position.line) && line.len() <= LONGEST_EXCERPT {
+            self.excerpt = Some(line.to_owned());
+        }
+    }
+
+    fn render(&self, file: &str, level: Level<'static>) -> String {
+        let Position { line, column } = self.position;
+        let title = level.primary_title(&self.cause);
+        let marked = self.excerpt.as_deref().and_then(|text| {
+            let (start, _) = text.char_indices().nth(column - 1)?;
+            let word = text[start..].split([' ', ',', '}']).next()?;
+            let mark = AnnotationKind::Primary.span(start..start + word.len());
+            Some(
+                Snippet::source(text)
+                    .line_start(line)
+                    .path(file)
+                    .annotation(mark),
+            )
+        });
+        let group = match marked {
+            Some(snippet) => title.element(snippet),
+            None => title.element(
+                annotate_snippets::Origin::path(file)
+                    .line(line)
+                    .char_column(column),
+            ),
+        };
+        Renderer::plain().render(&[group.element(Level::HELP.message(&self.fix))])
+    }
+}
+
+/// Everything found in one file.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+pub struct Report {
+    pub file: String,
+    pub errors: Vec<Problem>,
+    pub warnings: Vec<Problem>,
+}
+
+impl Report {
+    /// The problems without excerpts, a line each, for the log and `status`.
+    pub fn lines(&self) -> Vec<String> {
+        let line = |problem: &Problem| {
+            let Position { line, column } = problem.position;
+            format!(
+                "{}:{line}:{column}: {}; {}",
+                self.file, problem.cause, problem.fix
+            )
+        };
+        self.errors.iter().chain(&self.warnings).map(line).collect()
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let errors = self
+            .errors
+            .iter()
+            .map(|p| p.render(&self.file, Level::ERROR));
+        let warnings = self
+            .warnings
+            .iter()
+            .map(|p| p.render(&self.file, Level::WARNING));
+        formatter.write_str(&errors.chain(warnings).collect::<Vec<_>>().join("\n\n"))
+    }
+}
+
+impl std::error::Error for Report {}

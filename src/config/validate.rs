@@ -1,0 +1,479 @@
+//! Checks what the settings mean together. It looks at nothing but the config.
+
+use std::collections::HashSet;
+use std::hash::Hash;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use super::{CheckKind, Config, Host, MIN_SECRET_LENGTH, Period, kubeadm};
+
+const MAX_VIPS: usize = 20;
+/// The kernel's limit on a Unix socket's path.
+const MAX_SOCKET_PATH: usize = 107;
+const FIXED_ROUTES: [&str; 4] = ["/metrics", "/healthz", "/readyz", "/status"];
+
+/// A problem with the setting at `path`, such as `nodes[1].address`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Fault {
+    pub path: String,
+    pub cause: String,
+    pub fix: String,
+    pub is_error: bool,
+}
+
+impl Fault {
+    pub fn error(
+        path: impl Into<String>,
+        cause: impl Into<String>,
+        fix: impl Into<String>,
+    ) -> Self {
+        Self {
+            path: path.into(),
+            cause: cause.into(),
+            fix: fix.into(),
+            is_error: true,
+        }
+    }
+
+    pub fn warning(
+        path: impl Into<String>,
+        cause: impl Into<String>,
+        fix: impl Into<String>,
+    ) -> Self {
+        Self {
+            is_error: false,
+            ..Self::error(path, cause, fix)
+        }
+    }
+}
+
+pub fn validate(config: &Config) -> Vec<Fault> {
+    let mut faults = Vec::new();
+    for check in [
+        vips,
+        nodes,
+        backends,
+        ports,
+        secrets,
+        health_check,
+        durations,
+        vrrp,
+        admin,
+    ] {
+        check(config, &mut faults);
+    }
+    faults.extend(kubeadm::faults(config));
+    faults
+}
+
+fn vips(config: &Config, faults: &mut Vec<Fault>) {
+    if config.vip.len() > MAX_VIPS {
+        faults.push(Fault::error(
+            "vip",
+            "there are too many VIPs",
+            format!("list at most {MAX_VIPS}"),
+        ));
+    }
+    let addresses = config.vip_addresses();
+    for index in repeats(&addresses) {
+        let cause = format!("{} is listed twice", addresses[index]);
+        faults.push(Fault::error(format!("vip[{index}]"), cause, "remove one"));
+    }
+    for (index, ip) in addresses.into_iter().enumerate() {
+        let owner = config.nodes.iter().find(|node| {
+            node.address.0 == ip || node.secondary_address.is_some_and(|second| second.0 == ip)
+        });
+        let cause = match owner {
+            Some(node) => format!("the VIP {ip} is the address of node {}", node.name),
+            None if !is_host_address(ip) || ip.is_loopback() => format!("{ip} can't be a VIP"),
+            None => continue,
+        };
+        let fix = "choose an unused address on the nodes' network";
+        faults.push(Fault::error(format!("vip[{index}]"), cause, fix));
+    }
+    let listen = config.listen_address.0;
+    let reaches = |vip: IpAddr| {
+        vip == listen || (listen.is_unspecified() && (listen.is_ipv6() || vip.is_ipv4()))
+    };
+    if let Some(vip) = config.vip.iter().find(|vip| !reaches(vip.ip)) {
+        let cause = format!(
+            "a listener on {listen} gets no connections to the VIP {}",
+            vip.ip
+        );
+        faults.push(Fault::error(
+            "listenAddress",
+            cause,
+            "remove `listenAddress`",
+        ));
+    }
+}
+
+fn nodes(config: &Config, faults: &mut Vec<Fault>) {
+    for index in repeats(config.nodes.iter().map(|node| &node.name)) {
+        let cause = format!("two nodes are named {}", config.nodes[index].name);
+        faults.push(Fault::error(
+            format!("nodes[{index}].name"),
+            cause,
+            "give each its own name",
+        ));
+    }
+    for index in repeats(config.nodes.iter().map(|node| node.address)) {
+        let cause = format!("two nodes have the address {}", config.nodes[index].address);
+        faults.push(Fault::error(
+            format!("nodes[{index}].address"),
+            cause,
+            "give each its own address",
+        ));
+    }
+    interface("interface", config.interface.as_deref(), faults);
+    for (index, node) in config.nodes.iter().enumerate() {
+        let path = |key: &str| format!("nodes[{index}].{key}");
+        let ip = node.address.0;
+        name(&path("name"), &node.name, faults);
+        interface(&path("interface"), node.interface.as_deref(), faults);
+        if !is_host_address(ip) {
+            let cause = format!("{ip} can't be a node's address");
+            faults.push(Fault::error(
+                path("address"),
+                cause,
+                "write the address that other nodes reach it on",
+            ));
+        }
+        if ip.is_ipv4() != config.nodes[0].address.0.is_ipv4() {
+            let cause = "nodes with IPv4 and IPv6 addresses can't hear each other";
+            faults.push(Fault::error(
+                path("address"),
+                cause,
+                "use one family, and `secondaryAddress` for the other",
+            ));
+        }
+        if node
+            .secondary_address
+            .is_some_and(|second| second.0.is_ipv4() == ip.is_ipv4())
+        {
+            let cause = "`secondaryAddress` is of the same IP family as `address`";
+            faults.push(Fault::error(
+                path("secondaryAddress"),
+                cause,
+                "write the other family's address, or remove it",
+            ));
+        }
+    }
+}
+
+fn backends(config: &Config, faults: &mut Vec<Fault>) {
+    if config.backends.is_empty() {
+        faults.push(Fault::error(
+            "backends",
+            "there is nothing to balance to",
+            "list `nodes` or `backends`",
+        ));
+    }
+    // Faults in derived backends are already reported as faults in the nodes.
+    if config.backends == config.backends_from_nodes() {
+        return;
+    }
+    for index in repeats(config.backends.iter().map(|backend| &backend.name)) {
+        let cause = format!("two backends are named {}", config.backends[index].name);
+        faults.push(Fault::error(
+            format!("backends[{index}].name"),
+            cause,
+            "give each its own name",
+        ));
+    }
+    for (index, backend) in config.backends.iter().enumerate() {
+        name(&format!("backends[{index}].name"), &backend.name, faults);
+        let Host::Ip(ip) = backend.address.host else {
+            continue;
+        };
+        let path = format!("backends[{index}].address");
+        if !is_host_address(ip) {
+            faults.push(Fault::error(
+                path,
+                format!("{ip} can't be a backend"),
+                "write the apiserver's own address",
+            ));
+        } else if config.vip_addresses().contains(&ip) && backend.address.port == config.port {
+            let cause = "this backend is the VIP itself, so connections would loop";
+            faults.push(Fault::error(
+                path,
+                cause,
+                "write the apiserver's own address",
+            ));
+        }
+    }
+    if config.backends.iter().all(|backend| backend.weight == 0) && !config.backends.is_empty() {
+        faults.push(Fault::error(
+            "backends",
+            "every backend has weight 0",
+            "give at least one a weight",
+        ));
+    }
+}
+
+fn ports(config: &Config, faults: &mut Vec<Fault>) {
+    let ports = [
+        ("port", config.port),
+        ("admin.listen", config.admin.listen.0.port()),
+        ("peerPort", config.peer_port),
+    ];
+    let has_peer_channel = !config.secret.is_empty() || config.secret_file.is_some();
+    let used = &ports[..if has_peer_channel { 3 } else { 2 }];
+    for index in repeats(used.iter().map(|(_, port)| port)) {
+        let (key, port) = used[index];
+        let others: Vec<_> = used
+            .iter()
+            .filter(|other| other.1 == port)
+            .map(|other| other.0)
+            .collect();
+        let cause = format!("`{}` are both port {port}", others.join("` and `"));
+        faults.push(Fault::error(key, cause, "give each its own port"));
+    }
+}
+
+fn secrets(config: &Config, faults: &mut Vec<Fault>) {
+    if !config.secret.is_empty() && config.secret_file.is_some() {
+        faults.push(Fault::error(
+            "secretFile",
+            "both `secret` and `secretFile` are set",
+            "keep one",
+        ));
+    }
+    for (index, secret) in config.secret.iter().enumerate() {
+        if secret.expose().len() < MIN_SECRET_LENGTH {
+            let cause = format!("a secret under {MIN_SECRET_LENGTH} characters can be guessed");
+            let fix = "make one with `head -c 32 /dev/urandom | base64`";
+            faults.push(Fault::warning(format!("secret[{index}]"), cause, fix));
+        }
+        if secret.expose().trim().is_empty() {
+            faults.push(Fault::error(
+                format!("secret[{index}]"),
+                "the secret is empty",
+                "write one, or remove the key",
+            ));
+        }
+    }
+}
+
+fn health_check(config: &Config, faults: &mut Vec<Fault>) {
+    let check = &config.health_check;
+    if check.timeout > check.interval {
+        let cause =
+            "`timeout` is longer than `interval`, so a hung backend would delay its own next check";
+        faults.push(Fault::error(
+            "healthCheck.timeout",
+            cause,
+            format!("set `timeout` to {} or less", check.interval),
+        ));
+    }
+    if let Some(path) = &check.path {
+        url_path("healthCheck.path", path, faults);
+        if check.kind != CheckKind::Https {
+            faults.push(Fault::warning(
+                "healthCheck.path",
+                "only https checks request a path",
+                "set `kind: https`, or remove `path`",
+            ));
+        }
+    }
+    if check.cert_file.is_some() != check.key_file.is_some() {
+        faults.push(Fault::error(
+            "healthCheck",
+            "`certFile` and `keyFile` go together",
+            "set both, or neither",
+        ));
+    }
+}
+
+fn durations(config: &Config, faults: &mut Vec<Fault>) {
+    let shortest = Period::from_millis(10);
+    for (path, period) in [
+        ("healthCheck.interval", config.health_check.interval),
+        ("healthCheck.timeout", config.health_check.timeout),
+        ("timeouts.connect", config.timeouts.connect),
+        ("sticky.expire", config.sticky.expire),
+        ("notify.timeout", config.notify.timeout),
+    ] {
+        if period < shortest {
+            faults.push(Fault::error(
+                path,
+                format!("`{path}` is too short"),
+                format!("write {shortest} or more"),
+            ));
+        }
+    }
+}
+
+fn vrrp(config: &Config, faults: &mut Vec<Fault>) {
+    let vrrp = &config.vrrp;
+    // What each version's interval field can hold.
+    let (step, longest) = match vrrp.version {
+        2 => (Duration::from_secs(1), Duration::from_secs(255)),
+        _ => (Duration::from_millis(10), Duration::from_millis(40_950)),
+    };
+    let interval = vrrp.advert_interval.0;
+    if !(step..=longest).contains(&interval) || !interval.as_nanos().is_multiple_of(step.as_nanos())
+    {
+        let cause = format!(
+            "VRRP version {} can't advertise every {}",
+            vrrp.version, vrrp.advert_interval
+        );
+        let fix = format!(
+            "write a multiple of {}, up to {}",
+            Period(step),
+            Period(longest)
+        );
+        faults.push(Fault::error("vrrp.advertInterval", cause, fix));
+    }
+    let over_ipv6 = match config.nodes.first() {
+        Some(node) => node.address.0.is_ipv6(),
+        None => config.vip.first().is_some_and(|vip| vip.ip.is_ipv6()),
+    };
+    if vrrp.version == 2 && over_ipv6 {
+        faults.push(Fault::error(
+            "vrrp.version",
+            "VRRP version 2 has no IPv6",
+            "set `version: 3`",
+        ));
+    }
+    match &vrrp.password {
+        Some(_) if vrrp.version == 3 => {
+            faults.push(Fault::warning(
+                "vrrp.password",
+                "VRRP version 3 sends no password",
+                "remove `password`",
+            ));
+        }
+        Some(password) if password.expose().len() > 8 => {
+            let cause = "only the first 8 bytes of a VRRP password count";
+            faults.push(Fault::warning(
+                "vrrp.password",
+                cause,
+                "shorten it, as keepalived does silently",
+            ));
+        }
+        _ => {}
+    }
+    if !vrrp.preempt && !vrrp.preempt_delay.0.is_zero() {
+        faults.push(Fault::warning(
+            "vrrp.preemptDelay",
+            "`preemptDelay` has no effect",
+            "set `preempt: true`, or remove it",
+        ));
+    }
+}
+
+fn admin(config: &Config, faults: &mut Vec<Fault>) {
+    let admin = &config.admin;
+    url_path("admin.statsPath", &admin.stats_path, faults);
+    if FIXED_ROUTES.contains(&admin.stats_path.as_str()) {
+        let cause = format!("{} is already a route", admin.stats_path);
+        faults.push(Fault::error(
+            "admin.statsPath",
+            cause,
+            "choose another, such as /stats",
+        ));
+    }
+    if let Some(path) = &admin.monitor_path {
+        url_path("admin.monitorPath", path, faults);
+        if *path == admin.stats_path || ["/metrics", "/status"].contains(&path.as_str()) {
+            faults.push(Fault::error(
+                "admin.monitorPath",
+                format!("{path} is already a route"),
+                "choose another, such as /monitor",
+            ));
+        }
+    }
+    if admin.user.is_some() != admin.password.is_some() {
+        faults.push(Fault::error(
+            "admin",
+            "`user` and `password` go together",
+            "set both, or neither",
+        ));
+    }
+    if admin
+        .user
+        .as_ref()
+        .is_some_and(|user| user.is_empty() || user.contains(':'))
+    {
+        faults.push(Fault::error(
+            "admin.user",
+            "an HTTP login can't be empty or have a colon",
+            "choose another name",
+        ));
+    }
+    if admin
+        .password
+        .as_ref()
+        .is_some_and(|password| password.expose().is_empty())
+    {
+        faults.push(Fault::error(
+            "admin.password",
+            "the password is empty",
+            "write one",
+        ));
+    }
+    if admin.socket.as_os_str().len() > MAX_SOCKET_PATH || admin.socket.file_name().is_none() {
+        let fix = format!("write a file's path of at most {MAX_SOCKET_PATH} bytes");
+        faults.push(Fault::error(
+            "admin.socket",
+            "this can't be a socket's path",
+            fix,
+        ));
+    }
+    if config.notify.command.first().is_some_and(String::is_empty) {
+        faults.push(Fault::error(
+            "notify.command[0]",
+            "the program's name is empty",
+            "write its path",
+        ));
+    }
+}
+
+/// Names travel in space-separated socket commands and in peer messages.
+fn name(path: &str, name: &str, faults: &mut Vec<Fault>) {
+    if !(1..=253).contains(&name.len()) || name.chars().any(|c| c.is_whitespace() || c.is_control())
+    {
+        faults.push(Fault::error(
+            path,
+            "this can't be a name",
+            "write 1 to 253 characters, with no spaces",
+        ));
+    }
+}
+
+/// The kernel's `dev_valid_name`.
+fn interface(path: &str, name: Option<&str>, faults: &mut Vec<Fault>) {
+    let forbidden = |c: char| c.is_whitespace() || c.is_control() || c == '/' || c == ':';
+    if name.is_some_and(|name| !(1..=15).contains(&name.len()) || name.chars().any(forbidden)) {
+        faults.push(Fault::error(
+            path,
+            "this can't be an interface's name",
+            "copy one from `ip link`",
+        ));
+    }
+}
+
+fn url_path(path: &str, value: &str, faults: &mut Vec<Fault>) {
+    if !value.starts_with('/') || !value.chars().all(|c| c.is_ascii_graphic() && c != '#') {
+        let fix = "start it with /, and percent-encode spaces and other special characters";
+        faults.push(Fault::error(
+            path,
+            format!("`{path}` is not a URL path"),
+            fix,
+        ));
+    }
+}
+
+fn is_host_address(ip: IpAddr) -> bool {
+    !ip.is_unspecified() && !ip.is_multicast() && ip != IpAddr::from([255; 4])
+}
+
+/// The index of each item that equals an earlier one.
+fn repeats<T: Eq + Hash>(items: impl IntoIterator<Item = T>) -> Vec<usize> {
+    let mut seen = HashSet::new();
+    let numbered = items.into_iter().enumerate();
+    numbered
+        .filter_map(|(index, item)| (!seen.insert(item)).then_some(index))
+        .collect()
+}

@@ -1,0 +1,97 @@
+//! Writes a config out again.
+
+use serde_json::{Map, Value as Json};
+
+use super::{Backend, Config, Secret};
+
+const SECRET_PATHS: [&str; 3] = ["/secret", "/vrrp/password", "/admin/password"];
+
+impl Config {
+    /// The shortest file that loads as this config. It holds the secrets.
+    pub fn to_yaml(&self) -> String {
+        let mut defaults = json(&self.dependent_defaults());
+        defaults["apiVersion"] = Json::Null;
+        let mut file = without_defaults(json(self), &defaults);
+        if let Some(backends) = file.get_mut("backends").and_then(Json::as_array_mut) {
+            for (written, backend) in backends.iter_mut().zip(&self.backends) {
+                let mut plain = json(&Backend::new("", backend.address.clone()));
+                plain["address"] = Json::Null;
+                *written = without_defaults(written.take(), &plain);
+            }
+        }
+        for key in ["vip", "secret"] {
+            if let Some([only]) = file[key].as_array().map(Vec::as_slice) {
+                file[key] = only.clone();
+            }
+        }
+        crate::yaml::to_string(&file)
+    }
+
+    /// Every setting with its default filled in, and secrets masked.
+    pub fn to_masked_json(&self) -> Json {
+        let mut settings = json(self);
+        for path in SECRET_PATHS {
+            match settings.pointer_mut(path) {
+                Some(Json::Array(secrets)) => secrets.fill(Secret::MASK.into()),
+                Some(secret) => *secret = Secret::MASK.into(),
+                None => {}
+            }
+        }
+        settings
+    }
+
+    /// The paths, such as `vrrp.priority`, of the settings that differ from `other`'s.
+    pub fn differences(&self, other: &Self) -> Vec<String> {
+        let mut paths = Vec::new();
+        collect_differences(&json(self), &json(other), "", &mut paths);
+        paths
+    }
+}
+
+fn json(value: &impl serde::Serialize) -> Json {
+    without_nulls(serde_json::to_value(value).expect("a config's paths came from UTF-8 text"))
+}
+
+fn without_nulls(value: Json) -> Json {
+    match value {
+        Json::Array(items) => items.into_iter().map(without_nulls).collect(),
+        Json::Object(entries) => {
+            let set = entries.into_iter().filter(|(_, value)| !value.is_null());
+            set.map(|(key, value)| (key, without_nulls(value)))
+                .collect()
+        }
+        scalar => scalar,
+    }
+}
+
+fn without_defaults(value: Json, defaults: &Json) -> Json {
+    let Json::Object(entries) = value else {
+        return value;
+    };
+    let changed = entries
+        .into_iter()
+        .filter(|(key, value)| *value != defaults[key]);
+    let trimmed = changed.map(|(key, value)| {
+        let value = without_defaults(value, &defaults[&key]);
+        (key, value)
+    });
+    trimmed.collect()
+}
+
+fn collect_differences(ours: &Json, theirs: &Json, path: &str, paths: &mut Vec<String>) {
+    if ours == theirs {
+        return;
+    }
+    let (Some(left), Some(right)) = (ours.as_object(), theirs.as_object()) else {
+        return paths.push(path.to_owned());
+    };
+    let only_theirs = Map::keys(right).filter(|key| !left.contains_key(*key));
+    for key in left.keys().chain(only_theirs) {
+        let child = if path.is_empty() {
+            key.clone()
+        } else {
+            format!("{path}.{key}")
+        };
+        collect_differences(&ours[key], &theirs[key], &child, paths);
+    }
+}

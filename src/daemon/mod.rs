@@ -1,0 +1,1 @@
+//! Wiring, reload and shutdown. Nothing else knows every part.

@@ -1,0 +1,1 @@
+//! Who holds the VIP. No I/O.

@@ -1,0 +1,1 @@
+//! Probes of the backends, and the rise and fall judgement of their results.

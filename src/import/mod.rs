@@ -1,0 +1,1 @@
+//! Turns haproxy, keepalived and kube-vip files into a config.

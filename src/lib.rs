@@ -1,0 +1,21 @@
+//! The parts of the `kubeha-lb` binary. This library exists for the project's own tests,
+//! benchmarks and fuzz targets: users rely on the binary.
+#![doc(hidden)]
+
+pub mod admin;
+pub mod balance;
+pub mod bootstrap;
+pub mod cli;
+pub mod config;
+pub mod daemon;
+pub mod election;
+pub mod health;
+pub mod import;
+pub mod logging;
+pub mod model;
+pub mod net;
+pub mod peers;
+pub mod proxy;
+pub mod sys;
+pub mod text;
+pub mod yaml;

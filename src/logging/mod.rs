@@ -1,0 +1,1 @@
+//! The log, and the recent events that `status` shows.

@@ -1,0 +1,147 @@
+//! What is known about backends and the connections to them.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
+
+use serde::{Deserialize, Serialize};
+
+/// What the checks have concluded about a backend.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Health {
+    /// No check has finished yet.
+    #[default]
+    Unchecked,
+    Ready,
+    /// It answers, if only with a refusal, so its open connections may finish.
+    NotReady,
+    /// No connect or handshake completes, so its open connections are dead.
+    Silent,
+}
+
+/// What an operator has asked of a backend.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum AdminState {
+    #[default]
+    Enabled,
+    /// No new connections; open ones get `timeouts.drain`.
+    Drain,
+    /// As `Drain`, but not even a last resort: haproxy's `maint`.
+    Maintenance,
+}
+
+/// An operator's changes to one backend, which apply on every node.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Override {
+    pub state: AdminState,
+    pub weight: Option<u16>,
+}
+
+/// The best that a node's backends offer, from worst to best.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Capacity {
+    /// No backend accepts a connection.
+    #[default]
+    None,
+    /// Some backend accepts connections, but none is ready.
+    Answering,
+    Ready,
+}
+
+/// A client's connection as a successor needs it, to reset it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct ClientConnection {
+    pub client: SocketAddr,
+    /// The VIP and port that the client dialled.
+    pub service: SocketAddr,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct StickEntry {
+    pub client: IpAddr,
+    pub backend: String,
+    pub expires_in_ms: u64,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct FrontendStatus {
+    pub connections: u64,
+    pub connections_peak: u64,
+    pub connections_limit: u64,
+    pub connections_total: u64,
+    pub queued: u64,
+    pub queued_peak: u64,
+    /// Clients that were closed without a backend, by reason.
+    pub rejected: BTreeMap<String, u64>,
+    pub stick_entries: u64,
+    pub stick_size: u64,
+    pub threads: u64,
+    /// Connections that a running rebalance has yet to close.
+    pub rebalance_remaining: u64,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct BackendStatus {
+    pub name: String,
+    /// As configured.
+    pub address: String,
+    /// What is dialled, once a host name has resolved.
+    pub resolved: Option<SocketAddr>,
+    /// With an operator's override applied.
+    pub weight: u16,
+    pub backup: bool,
+    pub health: Health,
+    pub admin_state: AdminState,
+    pub connections: u64,
+    pub connections_peak: u64,
+    pub connections_limit: Option<u64>,
+    pub connections_total: u64,
+    pub bytes_to_backend: u64,
+    pub bytes_from_backend: u64,
+    pub connect_errors: BTreeMap<String, u64>,
+    /// Attempts here that were followed by one elsewhere.
+    pub retries: u64,
+    pub check: CheckStatus,
+}
+
+impl BackendStatus {
+    pub fn is_usable(&self) -> bool {
+        self.health == Health::Ready && self.admin_state == AdminState::Enabled
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct CheckStatus {
+    /// The last result in words, with the fix for a failure. It may quote the backend.
+    pub reason: String,
+    /// The last result as haproxy's `check_status`, such as `L7OK` or `L4TOUT`.
+    pub code: String,
+    pub http_status: Option<u16>,
+    pub duration_seconds: f64,
+    /// Results in a row that disagree with the current health.
+    pub streak: u32,
+    pub seconds_since_change: u64,
+    pub times_down: u64,
+    pub seconds_down: u64,
+    /// Checks by result: `ready`, `not-ready` and `silent`.
+    pub results: BTreeMap<String, u64>,
+    pub durations: Histogram,
+    /// When the backend's certificate expires, in seconds since 1970.
+    pub certificate_expiry: Option<i64>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Histogram {
+    /// Each upper bound in seconds, and the count of samples at or under it.
+    pub buckets: Vec<(f64, u64)>,
+    pub sum: f64,
+    pub count: u64,
+}

@@ -1,0 +1,57 @@
+//! What nodes know about each other.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::ops::RangeInclusive;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Capacity, Health};
+
+/// The source ports of witness probes. They lie above Linux's default ephemeral range, so the
+/// proxy can exempt a probe from limits and stickiness before it has read a byte.
+pub const WITNESS_PORTS: RangeInclusive<u16> = 61_440..=61_695;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Role {
+    Holder,
+    #[default]
+    Backup,
+    /// Unable to hold the VIP: its link is down, or its relay is stuck.
+    Fault,
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.pad(match self {
+            Self::Holder => "holder",
+            Self::Backup => "backup",
+            Self::Fault => "fault",
+        })
+    }
+}
+
+/// What a node tells its peers about itself. A later release may add fields.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NodeView {
+    pub role: Role,
+    pub priority: u8,
+    /// It has been asked to step down or is stopping, so it is no successor.
+    pub leaving: bool,
+    pub capacity: Capacity,
+    /// The hardware address that it announces the VIP with.
+    pub mac: Option<[u8; 6]>,
+    pub backends: BTreeMap<String, BackendView>,
+    /// A digest of each top-level setting, to name those that differ during a rollout.
+    pub config: BTreeMap<String, String>,
+    pub version: String,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct BackendView {
+    pub health: Health,
+    pub connections: u64,
+}

@@ -1,0 +1,38 @@
+//! What the admin side asks of the running daemon.
+
+use tokio::sync::oneshot;
+
+use super::{AdminState, Status, StickEntry};
+
+#[derive(Debug)]
+pub enum Request {
+    Status(oneshot::Sender<Status>),
+    StickTable(oneshot::Sender<Vec<StickEntry>>),
+    Command(Command, oneshot::Sender<Outcome>),
+}
+
+/// What was done, or why it was refused, as a sentence for the operator.
+pub type Outcome = Result<String, String>;
+
+/// Each of these acts on the whole cluster, as far as the peer channel reaches.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Command {
+    /// Taking out the last usable backend needs `force`.
+    SetState {
+        backend: String,
+        state: AdminState,
+        force: bool,
+    },
+    SetWeight {
+        backend: String,
+        weight: u16,
+    },
+    CloseConnections {
+        backend: String,
+    },
+    Rebalance,
+    /// Answers once this node no longer holds the VIP. With `to`, once that node does.
+    StepDown {
+        to: Option<String>,
+    },
+}

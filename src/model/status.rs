@@ -1,0 +1,137 @@
+//! A node's whole state at one moment. `/status`, `/metrics`, the page and the CLI all show this.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use super::{BackendStatus, FrontendStatus, NodeView, Role};
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Status {
+    pub node: String,
+    pub version: String,
+    pub pid: u32,
+    pub uptime_seconds: u64,
+    pub port: u16,
+    /// The relay and the election are both making progress.
+    pub live: bool,
+    /// Absent where no VIP is configured.
+    pub vip: Option<VipStatus>,
+    /// The other nodes.
+    pub peers: Vec<PeerStatus>,
+    pub frontend: FrontendStatus,
+    pub backends: Vec<BackendStatus>,
+    pub reload: ReloadStatus,
+    pub alarms: Vec<Alarm>,
+    /// Oldest first.
+    pub events: Vec<LogEvent>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct VipStatus {
+    pub addresses: Vec<IpAddr>,
+    pub interface: String,
+    pub role: Role,
+    pub priority: u8,
+    /// The holder's name, or its address if it is not in `nodes`. Absent while unknown.
+    pub holder: Option<String>,
+    /// Why this node has its role.
+    pub reason: String,
+    pub seconds_in_role: u64,
+    /// Times that this node took or gave up the VIP.
+    pub transitions: u64,
+    pub adverts_sent: u64,
+    pub adverts_received: u64,
+    /// Ignored advertisements by reason. Every reason is present from the start.
+    pub adverts_rejected: BTreeMap<String, u64>,
+    /// Connections of a former holder that this node sent resets for.
+    pub clients_reset: u64,
+    pub notify_failures: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PeerStatus {
+    pub name: String,
+    pub address: IpAddr,
+    pub channel: Channel,
+    /// Why the channel is not up, and the fix.
+    pub reason: Option<String>,
+    /// Its clock minus ours.
+    pub clock_offset_seconds: Option<f64>,
+    /// Handshakes with it that failed for a wrong secret.
+    pub auth_failures: u64,
+    /// What it last said of itself, while the channel is up.
+    pub view: Option<NodeView>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Channel {
+    Up,
+    Down,
+    /// No secret is configured.
+    Off,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ReloadStatus {
+    /// Why the file on disk was refused. The earlier config is still running.
+    pub error: Option<String>,
+    /// Settings that changed on disk and take effect only after a restart.
+    pub needs_restart: Vec<String>,
+    pub reloads: u64,
+}
+
+/// A standing problem.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Alarm {
+    pub kind: AlarmKind,
+    /// The cause and the fix.
+    pub message: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum AlarmKind {
+    AdvertsBlocked,
+    AdvertsRejected,
+    VipConflict,
+    LinkDown,
+    RelayStalled,
+    KernelRefused,
+    WrongSecret,
+    ConfigDiffers,
+    ReloadFailed,
+    RestartNeeded,
+    NotifyFailed,
+}
+
+impl AlarmKind {
+    pub const ALL: [Self; 11] = [
+        Self::AdvertsBlocked,
+        Self::AdvertsRejected,
+        Self::VipConflict,
+        Self::LinkDown,
+        Self::RelayStalled,
+        Self::KernelRefused,
+        Self::WrongSecret,
+        Self::ConfigDiffers,
+        Self::ReloadFailed,
+        Self::RestartNeeded,
+        Self::NotifyFailed,
+    ];
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct LogEvent {
+    /// RFC 3339, in UTC.
+    pub time: String,
+    pub level: String,
+    pub message: String,
+}

@@ -1,0 +1,1 @@
+//! Packets, raw sockets and netlink.

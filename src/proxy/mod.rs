@@ -1,0 +1,1 @@
+//! Accepts clients, connects to backends and relays bytes.

@@ -1,0 +1,57 @@
+//! Reads text files as people save them.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+/// Reads at most `limit` bytes, so that a wrong path such as `/dev/zero` is refused at once.
+pub fn read(path: &Path, limit: usize) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    File::open(path)?
+        .take(limit as u64 + 1)
+        .read_to_end(&mut bytes)?;
+    if bytes.len() > limit {
+        return Err(io::Error::other(format!(
+            "it is larger than the limit of {} KiB; check that this is the right file",
+            limit / 1024
+        )));
+    }
+    Ok(decode(&bytes))
+}
+
+/// Decodes UTF-8 or UTF-16, drops a byte order mark and makes every line end in `\n`.
+/// Bytes of other encodings become U+FFFD, which is harmless in a comment.
+pub fn decode(bytes: &[u8]) -> String {
+    let text = match bytes {
+        [0xff, 0xfe, rest @ ..] => decode_utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => decode_utf16(rest, u16::from_be_bytes),
+        _ => String::from_utf8_lossy(bytes).into_owned(),
+    };
+    text.trim_start_matches('\u{feff}')
+        .trim_end_matches('\u{1a}') // the end-of-file mark of DOS editors
+        .replace("\r\n", "\n")
+        .replace('\r', "\n")
+}
+
+fn decode_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> String {
+    let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
+    String::from_utf16_lossy(&units)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn marks_and_line_ends_are_normalised() {
+        assert_eq!(decode(b"\xef\xbb\xbfa\r\nb\rc\n"), "a\nb\nc\n");
+        assert_eq!(decode(b"\xff\xfea\0\r\0\n\0"), "a\n");
+        assert_eq!(decode(b"\xfe\xff\0a\0\n"), "a\n");
+    }
+
+    #[test]
+    fn an_endless_file_is_refused() {
+        let error = read(Path::new("/dev/zero"), 4096).unwrap_err();
+        assert!(error.to_string().contains("limit of 4 KiB"), "{error}");
+    }
+}
