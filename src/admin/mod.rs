@@ -1,1 +1,41 @@
-//! Metrics, the status page and the control socket.
+//! What an operator sees and does: metrics, probes, the status page and the control socket.
+//! Everything shown comes from a [`Status`](crate::model::Status), and everything done is a
+//! [`Command`](crate::model::Command).
+
+mod accept;
+mod http;
+pub mod link;
+mod listeners;
+pub mod metrics;
+pub mod words;
+
+use std::sync::Arc;
+
+use tokio::sync::{mpsc, watch};
+
+use self::link::Link;
+pub use self::listeners::Listeners;
+use crate::config::Config;
+use crate::model::Request;
+
+/// The most descriptors that admin connections hold at once.
+pub const MAX_CONNECTIONS: usize = http::MAX_CONNECTIONS + 32;
+
+/// Serves until the daemon drops its end of `requests`. Needs a runtime with I/O and timers.
+pub async fn serve(
+    listeners: Listeners,
+    config: watch::Receiver<Arc<Config>>,
+    requests: mpsc::Sender<Request>,
+) {
+    let link = Arc::new(Link::new(config, requests));
+    let (tcp, _unix, _socket_file) = match listeners.register() {
+        Ok(parts) => parts,
+        Err(error) => {
+            return tracing::error!("cannot serve metrics or the control socket: {error}");
+        }
+    };
+    tokio::select! {
+        () = http::serve(tcp, link.clone()) => {}
+        () = link.closed() => {}
+    }
+}

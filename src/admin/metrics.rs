@@ -1,0 +1,408 @@
+//! A status as Prometheus metrics. Dashboards depend on these names: add, and never change.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use prometheus::TextEncoder;
+use prometheus::proto::{self, LabelPair, Metric, MetricFamily, MetricType};
+use rustix::process::{Resource, getrlimit};
+use rustix::time::{ClockId, clock_gettime};
+
+use super::words::{self, BACKEND_STATES};
+use crate::model::{
+    AlarmKind, BackendStatus, Channel, FrontendStatus, Health, Histogram, PeerStatus, Role, Status,
+    VipStatus,
+};
+
+pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+pub fn render(status: &Status, process: &Process) -> String {
+    let mut families = Families::default();
+    let mut all = families.labelled(&[]);
+    node(&mut all, status);
+    if let Some(status) = &status.vip {
+        vip(&mut all, status);
+    }
+    frontend(&mut all, &status.frontend);
+    process.describe(&mut all);
+    for status in &status.backends {
+        backend(&mut families.labelled(&[("backend", &status.name)]), status);
+    }
+    // Without a secret there is no channel to be down.
+    for status in status.peers.iter().filter(|p| p.channel != Channel::Off) {
+        peer(&mut families.labelled(&[("peer", &status.name)]), status);
+    }
+    let families: Vec<_> = families.0.into_values().collect();
+    let text = TextEncoder::new().encode_to_string(&families);
+    text.expect("every family has a name and a sample")
+}
+
+fn node(out: &mut Series, status: &Status) {
+    let help = "Always 1; the label is the version of kubeha-lb.";
+    out.and(&[("version", &status.version)])
+        .flag("kubeha_build_info", help, true);
+    let help = "Always 1; the label is this node's name in the config.";
+    out.and(&[("name", &status.node)])
+        .flag("kubeha_node_info", help, true);
+    let help = "Whether the relay and the election are both making progress.";
+    out.flag("kubeha_live", help, status.live);
+    let help = "Whether the config file on disk was accepted.";
+    let accepted = status.reload.error.is_none();
+    out.flag("kubeha_config_reload_success", help, accepted);
+    let help = "Times that a changed config was applied.";
+    out.counter("kubeha_config_reloads_total", help, status.reload.reloads);
+    for kind in AlarmKind::ALL {
+        let help = "Whether a standing problem of this kind is present.";
+        let raised = status.alarms.iter().any(|alarm| alarm.kind == kind);
+        out.and(&[("kind", &words::variant(kind))])
+            .flag("kubeha_alarm", help, raised);
+    }
+}
+
+fn vip(out: &mut Series, vip: &VipStatus) {
+    let help = "Whether this node holds the VIP.";
+    out.flag("kubeha_vip_held", help, vip.role == Role::Holder);
+    for role in [Role::Holder, Role::Backup, Role::Fault] {
+        let help = "Whether this node has this role.";
+        out.and(&[("role", &role.to_string())])
+            .flag("kubeha_vip_role", help, vip.role == role);
+    }
+    for address in &vip.addresses {
+        let help = "Always 1; the labels are a VIP and its interface.";
+        out.and(&[
+            ("address", &address.to_string()),
+            ("interface", &vip.interface),
+        ])
+        .flag("kubeha_vip_info", help, true);
+    }
+    let help = "Times that this node took or gave up the VIP.";
+    out.counter("kubeha_vip_transitions_total", help, vip.transitions);
+    let help = "Connections of a former holder that this node sent resets for.";
+    out.counter("kubeha_vip_clients_reset_total", help, vip.clients_reset);
+    let help = "This node's VRRP priority.";
+    out.gauge("kubeha_vrrp_priority", help, vip.priority.into());
+    let help = "Advertisements sent.";
+    out.counter("kubeha_vrrp_sent_total", help, vip.adverts_sent);
+    let help = "Advertisements accepted.";
+    out.counter("kubeha_vrrp_received_total", help, vip.adverts_received);
+    let help = "Advertisements ignored, by reason.";
+    let rejected = &vip.adverts_rejected;
+    out.counters("kubeha_vrrp_rejected_total", help, "reason", rejected);
+    let help = "Runs of the notify command that failed.";
+    out.counter("kubeha_notify_failures_total", help, vip.notify_failures);
+}
+
+fn frontend(out: &mut Series, frontend: &FrontendStatus) {
+    for (name, help, value) in [
+        (
+            "kubeha_frontend_connections",
+            "Open client connections.",
+            frontend.connections,
+        ),
+        (
+            "kubeha_frontend_connections_peak",
+            "The most client connections that were open at once.",
+            frontend.connections_peak,
+        ),
+        (
+            "kubeha_frontend_connections_limit",
+            "The most client connections allowed at once.",
+            frontend.connections_limit,
+        ),
+        (
+            "kubeha_frontend_queued",
+            "Clients that wait for a free connection slot.",
+            frontend.queued,
+        ),
+        (
+            "kubeha_stick_entries",
+            "Client addresses in the stick table.",
+            frontend.stick_entries,
+        ),
+        (
+            "kubeha_stick_entries_limit",
+            "The size of the stick table.",
+            frontend.stick_size,
+        ),
+        (
+            "kubeha_rebalance_remaining",
+            "Connections that a running rebalance has yet to close.",
+            frontend.rebalance_remaining,
+        ),
+    ] {
+        out.gauge(name, help, value as f64);
+    }
+    let help = "Client connections accepted.";
+    let total = frontend.connections_total;
+    out.counter("kubeha_frontend_connections_total", help, total);
+    let help = "Clients that were closed without a backend, by reason.";
+    let rejected = &frontend.rejected;
+    out.counters("kubeha_frontend_rejected_total", help, "reason", rejected);
+}
+
+fn backend(out: &mut Series, backend: &BackendStatus) {
+    let check = &backend.check;
+    let help = "Whether the backend passes its checks, drained or not.";
+    out.flag("kubeha_backend_up", help, backend.health == Health::Ready);
+    for state in BACKEND_STATES {
+        let help = "Whether the backend is in this state. An operator's state hides its health.";
+        let current = words::backend_state(backend) == state;
+        out.and(&[("state", state)])
+            .flag("kubeha_backend_state", help, current);
+    }
+    let help = "Always 1; the labels are the backend's address and whether it is a backup.";
+    out.and(&[
+        ("address", &backend.address),
+        ("backup", &backend.backup.to_string()),
+    ])
+    .flag("kubeha_backend_info", help, true);
+    for (name, help, value) in [
+        (
+            "kubeha_backend_weight",
+            "The backend's weight, with an operator's change applied.",
+            Some(backend.weight.into()),
+        ),
+        (
+            "kubeha_backend_connections",
+            "Open connections to the backend.",
+            Some(backend.connections),
+        ),
+        (
+            "kubeha_backend_connections_peak",
+            "The most connections to the backend that were open at once.",
+            Some(backend.connections_peak),
+        ),
+        (
+            "kubeha_backend_connections_limit",
+            "The most connections to the backend allowed at once.",
+            backend.connections_limit,
+        ),
+    ] {
+        if let Some(value) = value {
+            out.gauge(name, help, value as f64);
+        }
+    }
+    for (name, help, value) in [
+        (
+            "kubeha_backend_connections_total",
+            "Connections relayed to the backend.",
+            backend.connections_total,
+        ),
+        (
+            "kubeha_backend_retries_total",
+            "Connect attempts to the backend that were followed by another.",
+            backend.retries,
+        ),
+        (
+            "kubeha_backend_downs_total",
+            "Times that the backend stopped being ready.",
+            check.times_down,
+        ),
+        (
+            "kubeha_backend_downtime_seconds_total",
+            "Time that the backend spent failing its checks.",
+            check.seconds_down,
+        ),
+    ] {
+        out.counter(name, help, value);
+    }
+    for (direction, bytes) in [
+        ("to_backend", backend.bytes_to_backend),
+        ("from_backend", backend.bytes_from_backend),
+    ] {
+        out.and(&[("direction", direction)]).counter(
+            "kubeha_backend_bytes_total",
+            "Bytes relayed.",
+            bytes,
+        );
+    }
+    let name = "kubeha_backend_connect_errors_total";
+    let help = "Failed connects to the backend, by reason.";
+    out.counters(name, help, "reason", &backend.connect_errors);
+    if let Some(expiry) = check.certificate_expiry {
+        let name = "kubeha_backend_certificate_expiry_timestamp_seconds";
+        out.gauge(
+            name,
+            "When the backend's certificate expires.",
+            expiry as f64,
+        );
+    }
+    let help = "Health checks, by result.";
+    out.counters("kubeha_health_checks_total", help, "result", &check.results);
+    let name = "kubeha_health_check_duration_seconds";
+    out.histogram(name, "The time that health checks took.", &check.durations);
+}
+
+fn peer(out: &mut Series, peer: &PeerStatus) {
+    let help = "Whether the channel to the peer is up.";
+    out.flag("kubeha_peer_up", help, peer.channel == Channel::Up);
+    let help = "Handshakes with the peer that failed for a wrong secret.";
+    out.counter("kubeha_peer_auth_failures_total", help, peer.auth_failures);
+    if let Some(offset) = peer.clock_offset_seconds {
+        let help = "The peer's clock minus this node's.";
+        out.gauge("kubeha_peer_clock_offset_seconds", help, offset);
+    }
+}
+
+/// What this process uses. A figure is absent where /proc can't be read.
+#[derive(Debug, Clone, Copy)]
+pub struct Process {
+    started: SystemTime,
+    cpu: Duration,
+    resident_bytes: Option<u64>,
+    open_descriptors: Option<u64>,
+    max_descriptors: Option<u64>,
+    dropped_log_lines: u64,
+}
+
+impl Process {
+    pub fn read(started: SystemTime) -> Self {
+        let statm = fs::read_to_string("/proc/self/statm").unwrap_or_default();
+        let pages = statm.split(' ').nth(1).and_then(|n| n.parse::<u64>().ok());
+        let cpu = clock_gettime(ClockId::ProcessCPUTime);
+        Self {
+            started,
+            cpu: cpu.try_into().unwrap_or_default(),
+            resident_bytes: pages.map(|pages| pages * rustix::param::page_size() as u64),
+            open_descriptors: open_descriptors(),
+            max_descriptors: getrlimit(Resource::Nofile).current,
+            dropped_log_lines: crate::logging::dropped_lines(),
+        }
+    }
+
+    fn describe(&self, out: &mut Series) {
+        let help = "User and system CPU time spent.";
+        out.fractional_counter("process_cpu_seconds_total", help, self.cpu.as_secs_f64());
+        let started = self.started.duration_since(UNIX_EPOCH).ok();
+        for (name, help, value) in [
+            (
+                "process_start_time_seconds",
+                "When the process started.",
+                started.map(|time| time.as_secs()),
+            ),
+            (
+                "process_resident_memory_bytes",
+                "Resident memory.",
+                self.resident_bytes,
+            ),
+            (
+                "process_open_fds",
+                "Open file descriptors.",
+                self.open_descriptors,
+            ),
+            (
+                "process_max_fds",
+                "The limit on open file descriptors.",
+                self.max_descriptors,
+            ),
+        ] {
+            if let Some(value) = value {
+                out.gauge(name, help, value as f64);
+            }
+        }
+        let help = "Log lines that came too fast, or that the output did not take.";
+        out.counter("kubeha_log_dropped_total", help, self.dropped_log_lines);
+    }
+}
+
+/// From Linux 6.2 the directory's size is the count, which saves listing every connection.
+fn open_descriptors() -> Option<u64> {
+    match fs::metadata("/proc/self/fd").ok()?.len() {
+        0 => Some(fs::read_dir("/proc/self/fd").ok()?.count() as u64),
+        count => Some(count),
+    }
+}
+
+#[derive(Default)]
+struct Families(BTreeMap<&'static str, MetricFamily>);
+
+impl Families {
+    fn labelled(&mut self, labels: &[(&str, &str)]) -> Series<'_> {
+        let pair = |(name, value): &(&str, &str)| {
+            let mut pair = LabelPair::default();
+            pair.set_name((*name).to_owned());
+            pair.set_value((*value).to_owned());
+            pair
+        };
+        let labels = labels.iter().map(pair).collect();
+        Series {
+            families: self,
+            labels,
+        }
+    }
+}
+
+/// Adds samples that share some labels.
+struct Series<'a> {
+    families: &'a mut Families,
+    labels: Vec<LabelPair>,
+}
+
+impl Series<'_> {
+    fn and(&mut self, labels: &[(&str, &str)]) -> Series<'_> {
+        let mut series = self.families.labelled(labels);
+        series.labels.splice(..0, self.labels.iter().cloned());
+        series
+    }
+
+    fn flag(&mut self, name: &'static str, help: &str, value: bool) {
+        self.gauge(name, help, u8::from(value).into());
+    }
+
+    fn gauge(&mut self, name: &'static str, help: &str, value: f64) {
+        let mut gauge = proto::Gauge::default();
+        gauge.set_value(value);
+        self.add(name, help, MetricType::GAUGE).set_gauge(gauge);
+    }
+
+    fn counter(&mut self, name: &'static str, help: &str, value: u64) {
+        self.fractional_counter(name, help, value as f64);
+    }
+
+    fn fractional_counter(&mut self, name: &'static str, help: &str, value: f64) {
+        let mut counter = proto::Counter::default();
+        counter.set_value(value);
+        self.add(name, help, MetricType::COUNTER)
+            .set_counter(counter);
+    }
+
+    fn counters(
+        &mut self,
+        name: &'static str,
+        help: &str,
+        label: &str,
+        counts: &BTreeMap<String, u64>,
+    ) {
+        for (key, count) in counts {
+            self.and(&[(label, key)]).counter(name, help, *count);
+        }
+    }
+
+    fn histogram(&mut self, name: &'static str, help: &str, samples: &Histogram) {
+        let bucket = |&(bound, count): &(f64, u64)| {
+            let mut bucket = proto::Bucket::default();
+            bucket.set_upper_bound(bound);
+            bucket.set_cumulative_count(count);
+            bucket
+        };
+        let mut histogram = proto::Histogram::default();
+        histogram.set_bucket(samples.buckets.iter().map(bucket).collect());
+        histogram.set_sample_sum(samples.sum);
+        histogram.set_sample_count(samples.count);
+        self.add(name, help, MetricType::HISTOGRAM)
+            .set_histogram(histogram);
+    }
+
+    fn add(&mut self, name: &'static str, help: &str, kind: MetricType) -> &mut Metric {
+        let family = self.families.0.entry(name).or_insert_with(|| {
+            let mut family = MetricFamily::default();
+            family.set_name(name.to_owned());
+            family.set_help(help.to_owned());
+            family.set_field_type(kind);
+            family
+        });
+        let samples = family.mut_metric();
+        samples.push_mut(Metric::from_label(self.labels.clone()))
+    }
+}
