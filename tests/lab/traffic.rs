@@ -1,0 +1,135 @@
+//! A client that opens a connection every 20 ms, and what it saw.
+
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use super::{Client, eventually};
+
+const PERIOD: Duration = Duration::from_millis(20);
+
+#[derive(Debug)]
+pub struct Attempt {
+    pub started: Instant,
+    pub finished: Instant,
+    /// The backend that answered.
+    pub result: io::Result<String>,
+}
+
+#[derive(Default)]
+struct Shared {
+    stopping: AtomicBool,
+    attempts: Mutex<Vec<Attempt>>,
+}
+
+/// Each attempt has its own thread, so one that hangs does not delay the next.
+pub struct Traffic {
+    shared: Arc<Shared>,
+    pacer: Option<JoinHandle<()>>,
+}
+
+impl Traffic {
+    /// Returns once a request has succeeded.
+    #[track_caller]
+    pub fn start(client: Client, server: SocketAddr) -> Self {
+        let shared = Arc::<Shared>::default();
+        let pacer = thread::spawn({
+            let shared = shared.clone();
+            move || pace(&shared, &client, server)
+        });
+        let pacer = Some(pacer);
+        let traffic = Self { shared, pacer };
+        traffic.wait_for_success();
+        traffic
+    }
+
+    /// Waits until a request that starts after this call has succeeded.
+    #[track_caller]
+    pub fn wait_for_success(&self) {
+        let now = Instant::now();
+        eventually("a new request succeeds", || {
+            let attempts = self.shared.attempts.lock().expect("unpoisoned");
+            let mut latest_first = attempts.iter().rev();
+            latest_first.any(|attempt| attempt.started >= now && attempt.result.is_ok())
+        });
+    }
+
+    /// Waits for the attempts in flight.
+    pub fn stop(mut self) -> Report {
+        let stopped = Instant::now();
+        self.halt();
+        let attempts = std::mem::take(&mut *self.shared.attempts.lock().expect("unpoisoned"));
+        Report { attempts, stopped }
+    }
+
+    fn halt(&mut self) {
+        self.shared.stopping.store(true, Ordering::Relaxed);
+        if let Some(pacer) = self.pacer.take() {
+            let _ = pacer.join();
+        }
+    }
+}
+
+impl Drop for Traffic {
+    fn drop(&mut self) {
+        self.halt();
+    }
+}
+
+fn pace(shared: &Shared, client: &Client, server: SocketAddr) {
+    thread::scope(|scope| {
+        while !shared.stopping.load(Ordering::Relaxed) {
+            let started = Instant::now();
+            scope.spawn(move || {
+                let result = client.backend(server);
+                let mut attempts = shared.attempts.lock().expect("unpoisoned");
+                attempts.push(Attempt {
+                    started,
+                    finished: Instant::now(),
+                    result,
+                });
+            });
+            thread::sleep(PERIOD.saturating_sub(started.elapsed()));
+        }
+    });
+}
+
+#[derive(Debug)]
+pub struct Report {
+    /// In the order that they finished.
+    pub attempts: Vec<Attempt>,
+    stopped: Instant,
+}
+
+impl Report {
+    /// The longest time without an answer, from the first answer until the traffic stopped.
+    pub fn longest_gap(&self) -> Duration {
+        let answers = self.attempts.iter().filter(|each| each.result.is_ok());
+        let mut times: Vec<Instant> = answers.map(|attempt| attempt.finished).collect();
+        times.push(self.stopped);
+        let gaps = times.windows(2).map(|pair| pair[1].duration_since(pair[0]));
+        gaps.max().unwrap_or_default()
+    }
+
+    pub fn failures(&self) -> Vec<&io::Error> {
+        let results = self.attempts.iter().map(|attempt| attempt.result.as_ref());
+        results.filter_map(Result::err).collect()
+    }
+
+    pub fn refusals(&self) -> usize {
+        let failures = self.failures().into_iter();
+        let refused = failures.filter(|error| error.kind() == ErrorKind::ConnectionRefused);
+        refused.count()
+    }
+
+    /// The backends that answered, in order, without repeats in a row.
+    pub fn backends(&self) -> Vec<&str> {
+        let results = self.attempts.iter().map(|each| each.result.as_deref());
+        let mut names: Vec<&str> = results.filter_map(Result::ok).collect();
+        names.dedup();
+        names
+    }
+}
