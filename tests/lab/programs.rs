@@ -12,7 +12,12 @@ pub fn binary() -> PathBuf {
     let chosen = env::var_os("KUBEHA_LB_BINARY").map(PathBuf::from);
     let path = chosen
         .or(option_env!("CARGO_BIN_EXE_kubeha-lb").map(PathBuf::from))
-        .expect("KUBEHA_LB_BINARY must name the kubeha-lb binary");
+        // Cargo tells an example nothing, but puts it one directory below the binary.
+        .unwrap_or_else(|| {
+            env::current_exe()
+                .expect("procfs")
+                .with_file_name("../kubeha-lb")
+        });
     path.canonicalize()
         .unwrap_or_else(|error| panic!("cannot find kubeha-lb at {}: {error}", path.display()))
 }
