@@ -1,1 +1,155 @@
-//! The authenticated channel between nodes.
+//! The authenticated channel between nodes. `docs/peer-protocol.md` describes the wire.
+//!
+//! It only carries messages: what they mean is the daemon's business, and losing the channel
+//! never moves the VIP.
+
+mod accept;
+mod dial;
+mod failure;
+mod greeting;
+mod keys;
+mod link;
+mod outbox;
+mod overrides;
+mod roster;
+mod shared;
+pub mod wire;
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use tokio::sync::{mpsc, watch};
+
+pub use accept::{Listener, MAX_HANDSHAKES, MAX_HANDSHAKES_PER_SOURCE_PER_SECOND};
+pub use dial::{Probed, probe};
+pub use failure::Failure;
+pub use greeting::HANDSHAKE_TIMEOUT;
+pub use keys::Keys;
+pub use link::SILENCE;
+pub use overrides::{MAX_OVERRIDES, Overrides};
+pub use roster::{Caller, MAX_CALLERS, MAX_PEERS};
+
+use crate::config::{Node, Secret};
+use crate::model::{Alarm, ClientConnection, NodeView, PeerStatus, StickEntry};
+use shared::Shared;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Settings {
+    /// This node's name.
+    pub me: String,
+    /// Every node, this one included.
+    pub nodes: Vec<Node>,
+    /// The port that the other nodes listen on.
+    pub port: u16,
+    /// The first is used and all are accepted. With none the channel is off.
+    pub secrets: Vec<Secret>,
+}
+
+impl Settings {
+    fn others(&self) -> impl Iterator<Item = &Node> {
+        self.nodes.iter().filter(|node| node.name != self.me)
+    }
+
+    fn my_address(&self) -> Option<IpAddr> {
+        let me = self.nodes.iter().find(|node| node.name == self.me);
+        me.map(|node| node.address.0)
+    }
+}
+
+/// Each names a peer as it names itself, which during a rollout may not be in `nodes`.
+/// A peer's events run `Up`, any others, `Down`.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Event {
+    /// Nothing sent earlier is sure to have arrived: send the peer all that it should know.
+    Up(String),
+    Down {
+        name: String,
+        /// Its kernel closed or reset the connection, so its process has ended.
+        closed: bool,
+    },
+    View(String, NodeView),
+    Message(String, Message),
+}
+
+/// `Stuck` and `Clients` arrive in order, in pieces if they are long. The others overtake them.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Message {
+    Stuck(Vec<StickEntry>),
+    /// Apply in the order of the fields.
+    Clients {
+        /// Forget the sender's earlier list.
+        replace: bool,
+        opened: Vec<ClientConnection>,
+        closed: Vec<ClientConnection>,
+    },
+    Overrides(Overrides),
+    CloseConnections {
+        backend: String,
+    },
+    Rebalance,
+    TakeOver,
+    StepDown {
+        to: Option<String>,
+    },
+}
+
+/// The running channel. No method blocks. It stops when the last clone is dropped.
+#[derive(Clone)]
+pub struct Peers {
+    shared: Arc<Shared>,
+    _running: watch::Sender<()>,
+}
+
+impl Peers {
+    /// Spawns the channel's tasks on the current tokio runtime.
+    pub fn start(listener: Listener, settings: Settings, events: mpsc::Sender<Event>) -> Self {
+        let (running, stopped) = watch::channel(());
+        let shared = Arc::new(Shared::new(settings, events, stopped));
+        shared.spawn(accept::serve(listener, shared.clone()));
+        shared.spawn(dial::keep_dialling(shared.clone()));
+        Self {
+            shared,
+            _running: running,
+        }
+    }
+
+    /// Keeps each connection whose peer still shares a secret with us.
+    pub fn reconfigure(&self, settings: Settings) {
+        self.shared.reconfigure(settings);
+    }
+
+    /// Tells every peer, and each that connects later. Only the latest view is sure to arrive.
+    pub fn publish(&self, view: NodeView) {
+        self.shared.publish(view);
+    }
+
+    /// Returns whether the peer is connected.
+    pub fn send(&self, name: &str, message: Message) -> bool {
+        let outbox = self.shared.roster().outbox(name);
+        outbox.is_some_and(|outbox| outbox.push(Arc::new(message)))
+    }
+
+    pub fn broadcast(&self, message: Message) {
+        let message = Arc::new(message);
+        for outbox in self.shared.roster().outboxes() {
+            outbox.push(message.clone());
+        }
+    }
+
+    /// The other nodes, then the connected peers that `nodes` does not list.
+    pub fn statuses(&self) -> Vec<PeerStatus> {
+        let setup = self.shared.setup();
+        self.shared.roster().statuses(&setup.settings)
+    }
+
+    /// Who called lately and was turned away, most recent first.
+    pub fn callers(&self) -> Vec<Caller> {
+        self.shared.roster().callers()
+    }
+
+    /// One for each node or stranger that is trying a wrong secret now.
+    pub fn alarms(&self) -> Vec<Alarm> {
+        let setup = self.shared.setup();
+        self.shared.roster().alarms(&setup.settings)
+    }
+}

@@ -1,0 +1,126 @@
+//! What waits to be sent to one peer: urgent messages first, and long ones in pieces.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use tokio::sync::Notify;
+
+use super::{Message, wire};
+
+/// An urgent message waits for at most one piece, and for the sockets' buffers.
+const ENTRIES_PER_PIECE: usize = 256;
+/// The most stick entries and client connections that wait for one peer.
+const MAX_BACKLOG: usize = 400_000;
+/// A message counts for at most a quarter of the backlog, so a table of any size gets through.
+const WEIGHTS: (usize, usize) = (8, MAX_BACKLOG / 4);
+const MAX_URGENT: usize = 1024;
+
+#[derive(Default)]
+pub struct Outbox {
+    queues: Mutex<Queues>,
+    pushed: Notify,
+    overflowed: Notify,
+}
+
+#[derive(Default)]
+struct Queues {
+    urgent: VecDeque<Arc<Message>>,
+    bulk: VecDeque<Arc<Message>>,
+    /// The entries of the first bulk message that have gone out.
+    sent: usize,
+    backlog: usize,
+    has_overflowed: bool,
+}
+
+/// The entries in a bulk message. `None` for an urgent one.
+fn entries(message: &Message) -> Option<usize> {
+    match message {
+        Message::Stuck(entries) => Some(entries.len()),
+        Message::Clients { opened, closed, .. } => Some(opened.len() + closed.len()),
+        _ => None,
+    }
+}
+
+fn weight(entries: usize) -> usize {
+    entries.clamp(WEIGHTS.0, WEIGHTS.1)
+}
+
+impl Outbox {
+    fn queues(&self) -> MutexGuard<'_, Queues> {
+        self.queues.lock().expect("a panic ends the process")
+    }
+
+    /// Returns false if the peer has fallen too far behind, and will be disconnected.
+    pub fn push(&self, message: Arc<Message>) -> bool {
+        let mut queues = self.queues();
+        match entries(&message) {
+            Some(entries) => {
+                queues.backlog += weight(entries);
+                queues.bulk.push_back(message);
+            }
+            None => queues.urgent.push_back(message),
+        }
+        if queues.has_overflowed || queues.backlog > MAX_BACKLOG || queues.urgent.len() > MAX_URGENT
+        {
+            *queues = Queues {
+                has_overflowed: true,
+                ..Queues::default()
+            };
+            self.overflowed.notify_one();
+            return false;
+        }
+        self.pushed.notify_one();
+        true
+    }
+
+    pub async fn overflow(&self) {
+        self.overflowed.notified().await;
+    }
+
+    /// The next frame to write. Cancelling this loses nothing.
+    pub async fn next(&self) -> Vec<u8> {
+        loop {
+            if let Some(frame) = self.queues().pop() {
+                return frame;
+            }
+            self.pushed.notified().await;
+        }
+    }
+}
+
+impl Queues {
+    fn pop(&mut self) -> Option<Vec<u8>> {
+        if let Some(message) = self.urgent.pop_front() {
+            return Some(wire::encode_message(&message));
+        }
+        let message = self.bulk.front()?;
+        let (start, end) = (self.sent, self.sent + ENTRIES_PER_PIECE);
+        let frame = match &**message {
+            Message::Stuck(entries) => wire::encode_stuck(piece(entries, 0, start, end)),
+            Message::Clients {
+                replace,
+                opened,
+                closed,
+            } => wire::encode_clients(
+                *replace && start == 0,
+                piece(opened, 0, start, end),
+                piece(closed, opened.len(), start, end),
+            ),
+            other => wire::encode_message(other),
+        };
+        let total = entries(message).unwrap_or(0);
+        self.sent = end;
+        if end >= total {
+            self.bulk.pop_front();
+            self.backlog -= weight(total);
+            self.sent = 0;
+        }
+        Some(frame)
+    }
+}
+
+/// Those of `items` that fall in `start..end`, when the first is numbered `first`.
+fn piece<T>(items: &[T], first: usize, start: usize, end: usize) -> &[T] {
+    let index = |position: usize| position.saturating_sub(first).min(items.len());
+    &items[index(start)..index(end)]
+}

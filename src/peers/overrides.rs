@@ -1,0 +1,103 @@
+//! Operators' changes to backends, in a form that nodes can merge in any order.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::Override;
+
+/// Twice the most backends that a config may have. Past it, the oldest change is forgotten.
+pub const MAX_OVERRIDES: usize = 512;
+/// Longer than any backend's or node's name.
+const MAX_NAME: usize = 300;
+
+/// The latest change to each backend wins. An undrain is kept as a change like any other, so a
+/// node that missed it cannot bring the drain back.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "Unchecked")]
+pub struct Overrides {
+    backends: BTreeMap<String, Change>,
+}
+
+#[derive(Deserialize)]
+struct Unchecked {
+    #[serde(default)]
+    backends: BTreeMap<String, Change>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Change {
+    value: Override,
+    /// A hybrid logical clock: the wall clock, or just past every change that the writer had seen.
+    stamp: u64,
+    /// Orders writers that were both behind the same stamp.
+    wall_ms: u64,
+    node: String,
+}
+
+impl Change {
+    /// A total order, so that every node picks the same winner.
+    fn rank(&self) -> impl Ord + '_ {
+        let value = (self.value.state as u8, self.value.weight);
+        (self.stamp, self.wall_ms, &self.node, value)
+    }
+}
+
+impl From<Unchecked> for Overrides {
+    fn from(Unchecked { backends }: Unchecked) -> Self {
+        let mut overrides = Self { backends };
+        overrides.bound();
+        overrides
+    }
+}
+
+impl Overrides {
+    /// Records a change that outranks all those seen so far, whatever the wall clock says.
+    pub fn set(&mut self, backend: &str, value: Override, node: &str, wall_ms: u64) {
+        let seen = self.backends.values().map(|change| change.stamp).max();
+        let change = Change {
+            value,
+            stamp: wall_ms.max(seen.unwrap_or(0).saturating_add(1)),
+            wall_ms,
+            node: node.to_owned(),
+        };
+        self.backends.insert(backend.to_owned(), change);
+        self.bound();
+    }
+
+    /// Returns whether anything changed, and so should be stored and passed on.
+    pub fn merge(&mut self, other: &Self) -> bool {
+        let before = self.clone();
+        for (backend, theirs) in &other.backends {
+            let ours = self.backends.get(backend);
+            if ours.is_none_or(|ours| ours.rank() < theirs.rank()) {
+                self.backends.insert(backend.clone(), theirs.clone());
+            }
+        }
+        self.bound();
+        *self != before
+    }
+
+    /// The default for a backend that nobody has changed.
+    pub fn get(&self, backend: &str) -> Override {
+        let change = self.backends.get(backend);
+        change.map(|change| change.value).unwrap_or_default()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, Override)> {
+        let changes = self.backends.iter();
+        changes.map(|(backend, change)| (backend.as_str(), change.value))
+    }
+
+    /// Dropping strictly the oldest keeps merges independent of their order.
+    fn bound(&mut self) {
+        self.backends
+            .retain(|backend, change| backend.len().max(change.node.len()) <= MAX_NAME);
+        if self.backends.len() > MAX_OVERRIDES {
+            let mut changes: Vec<_> = std::mem::take(&mut self.backends).into_iter().collect();
+            changes.sort_by(|(_, a), (_, b)| b.rank().cmp(&a.rank()));
+            self.backends = changes.into_iter().take(MAX_OVERRIDES).collect();
+        }
+    }
+}

@@ -1,0 +1,235 @@
+//! Frames as bytes: a 32-bit length, a kind, a space and a JSON object.
+
+use std::borrow::Cow;
+use std::net::IpAddr;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::Message;
+use crate::model::{ClientConnection, NodeView, StickEntry};
+
+/// The most bytes that follow a length. The largest real frame is about a third of this.
+pub const MAX_FRAME: usize = 1 << 20;
+pub const HEADER: usize = 4;
+const MAX_NAME: usize = 253;
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Frame {
+    Hello(Hello),
+    /// The sender will use this connection as its only one to the receiver.
+    Join,
+    Heartbeat(Heartbeat),
+    /// The sender's secrets have changed.
+    Proofs(Proofs),
+    View(NodeView),
+    Message(Message),
+    /// The sender ends the connection and lives on.
+    Goodbye(Goodbye),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Hello {
+    pub name: String,
+    pub address: Option<IpAddr>,
+    /// Random, and new for each process.
+    pub instance: u32,
+    /// Microseconds since 1970.
+    pub clock: i64,
+    pub proofs: Vec<String>,
+    /// The caller only wants an answer, and is not the node's daemon.
+    #[serde(default)]
+    pub probe: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Heartbeat {
+    /// Microseconds since 1970.
+    pub clock: i64,
+    /// The sender's clock when the receiver's last `clock` arrived, minus that `clock`.
+    pub lag: i64,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Proofs {
+    pub proofs: Vec<String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Goodbye {
+    pub reason: String,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stuck<'a> {
+    entries: Cow<'a, [StickEntry]>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Clients<'a> {
+    replace: bool,
+    opened: Cow<'a, [ClientConnection]>,
+    closed: Cow<'a, [ClientConnection]>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct CloseConnections<'a> {
+    backend: Cow<'a, str>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StepDown<'a> {
+    to: Option<Cow<'a, str>>,
+}
+
+#[derive(Serialize)]
+struct Empty {}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Malformed {
+    #[error("a frame of {0} bytes is over the limit of {MAX_FRAME}")]
+    TooLong(usize),
+    #[error("a `{0}` frame could not be read")]
+    Unreadable(String),
+}
+
+/// The length of the body that follows `header`.
+pub fn body_length(header: [u8; HEADER]) -> Result<usize, Malformed> {
+    match u32::from_be_bytes(header) as usize {
+        length @ ..=MAX_FRAME => Ok(length),
+        length => Err(Malformed::TooLong(length)),
+    }
+}
+
+/// Reads a frame's body. `None` is a kind that a later release added.
+pub fn decode(body: &[u8]) -> Result<Option<Frame>, Malformed> {
+    let mut parts = body.splitn(2, |byte| *byte == b' ');
+    let kind = str::from_utf8(parts.next().unwrap_or_default()).unwrap_or_default();
+    let json = parts.next().unwrap_or_default();
+    decode_json(kind, json).map_err(|()| Malformed::Unreadable(kind.to_owned()))
+}
+
+fn decode_json(kind: &str, json: &[u8]) -> Result<Option<Frame>, ()> {
+    fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T, ()> {
+        serde_json::from_slice(json).map_err(drop)
+    }
+    Ok(Some(match kind {
+        "hello" => {
+            let hello: Hello = parse(json)?;
+            if hello.name.is_empty() || printable(&hello.name) != hello.name {
+                return Err(());
+            }
+            Frame::Hello(hello)
+        }
+        "join" => Frame::Join,
+        "heartbeat" => Frame::Heartbeat(parse(json)?),
+        "proofs" => Frame::Proofs(parse(json)?),
+        "view" => Frame::View(parse(json)?),
+        "goodbye" => Frame::Goodbye(Goodbye {
+            reason: printable(&parse::<Goodbye>(json)?.reason),
+        }),
+        "stuck" => Frame::Message(Message::Stuck(parse::<Stuck>(json)?.entries.into_owned())),
+        "clients" => {
+            let clients: Clients = parse(json)?;
+            Frame::Message(Message::Clients {
+                replace: clients.replace,
+                opened: clients.opened.into_owned(),
+                closed: clients.closed.into_owned(),
+            })
+        }
+        "overrides" => Frame::Message(Message::Overrides(parse(json)?)),
+        "close-connections" => Frame::Message(Message::CloseConnections {
+            backend: parse::<CloseConnections>(json)?.backend.into_owned(),
+        }),
+        "rebalance" => Frame::Message(Message::Rebalance),
+        "take-over" => Frame::Message(Message::TakeOver),
+        "step-down" => Frame::Message(Message::StepDown {
+            to: parse::<StepDown>(json)?.to.map(Cow::into_owned),
+        }),
+        _ => return Ok(None),
+    }))
+}
+
+/// What of a peer's text may go in a log line.
+fn printable(text: &str) -> String {
+    let visible = text.chars().filter(|c| !c.is_control());
+    visible.take(MAX_NAME).collect()
+}
+
+/// A whole frame, with its length.
+pub fn encode(frame: &Frame) -> Vec<u8> {
+    match frame {
+        Frame::Hello(hello) => framed("hello", hello),
+        Frame::Join => framed("join", &Empty {}),
+        Frame::Heartbeat(heartbeat) => framed("heartbeat", heartbeat),
+        Frame::Proofs(proofs) => framed("proofs", proofs),
+        Frame::View(view) => framed("view", view),
+        Frame::Goodbye(goodbye) => framed("goodbye", goodbye),
+        Frame::Message(message) => encode_message(message),
+    }
+}
+
+pub(super) fn encode_message(message: &Message) -> Vec<u8> {
+    match message {
+        Message::Stuck(entries) => encode_stuck(entries),
+        Message::Clients {
+            replace,
+            opened,
+            closed,
+        } => encode_clients(*replace, opened, closed),
+        Message::Overrides(overrides) => framed("overrides", overrides),
+        Message::CloseConnections { backend } => {
+            let backend = backend.into();
+            framed("close-connections", &CloseConnections { backend })
+        }
+        Message::Rebalance => framed("rebalance", &Empty {}),
+        Message::TakeOver => framed("take-over", &Empty {}),
+        Message::StepDown { to } => {
+            let to = to.as_ref().map(Cow::from);
+            framed("step-down", &StepDown { to })
+        }
+    }
+}
+
+pub(super) fn encode_stuck(entries: &[StickEntry]) -> Vec<u8> {
+    let entries = entries.into();
+    framed("stuck", &Stuck { entries })
+}
+
+pub(super) fn encode_clients(
+    replace: bool,
+    opened: &[ClientConnection],
+    closed: &[ClientConnection],
+) -> Vec<u8> {
+    let clients = Clients {
+        replace,
+        opened: opened.into(),
+        closed: closed.into(),
+    };
+    framed("clients", &clients)
+}
+
+fn framed(kind: &str, body: &impl Serialize) -> Vec<u8> {
+    let mut bytes = [&[0; HEADER], kind.as_bytes(), b" "].concat();
+    serde_json::to_writer(&mut bytes, body).expect("every map in a frame has text keys");
+    let length = u32::try_from(bytes.len() - HEADER).unwrap_or(u32::MAX);
+    bytes[..HEADER].copy_from_slice(&length.to_be_bytes());
+    bytes
+}
+
+/// Splits what a peer sent into frames as a connection does: it skips those that are unknown or
+/// unreadable, and stops at one that is too long or incomplete.
+pub fn decode_stream(mut bytes: &[u8]) -> Vec<Frame> {
+    let mut frames = Vec::new();
+    while let Some((header, rest)) = bytes.split_first_chunk()
+        && let Ok(length) = body_length(*header)
+        && let Some((body, rest)) = rest.split_at_checked(length)
+    {
+        frames.extend(decode(body).ok().flatten());
+        bytes = rest;
+    }
+    frames
+}
