@@ -94,7 +94,20 @@ pub struct SyntaxError {
 
 /// Parses every document that is not empty.
 pub fn parse(source: &str) -> Result<Vec<Node>, SyntaxError> {
-    let options = serde_saphyr::options! {
+    let documents: Vec<Spanned<Parsed>> =
+        serde_saphyr::from_multiple_with_options(source, limits()).map_err(syntax_error)?;
+    let characters: Vec<char> = source.chars().collect();
+    let nodes = documents.into_iter().map(|root| to_node(root, &characters));
+    Ok(nodes.filter(|node| node.value != Value::Null).collect())
+}
+
+/// Parses one document whose scalars take their types from YAML, as another program reads them.
+pub fn parse_typed(source: &str) -> Result<serde_json::Value, SyntaxError> {
+    serde_saphyr::from_str_with_options(source, limits()).map_err(syntax_error)
+}
+
+fn limits() -> serde_saphyr::Options {
+    serde_saphyr::options! {
         with_snippet: false,
         non_finite_float_policy: serde_saphyr::options::NonFiniteFloatPolicy::PassThrough,
         budget: serde_saphyr::budget! {
@@ -103,12 +116,7 @@ pub fn parse(source: &str) -> Result<Vec<Node>, SyntaxError> {
             max_aliases: MAX_ALIASES,
             max_total_scalar_bytes: MAX_SCALAR_BYTES,
         },
-    };
-    let documents: Vec<Spanned<Parsed>> =
-        serde_saphyr::from_multiple_with_options(source, options).map_err(syntax_error)?;
-    let characters: Vec<char> = source.chars().collect();
-    let nodes = documents.into_iter().map(|root| to_node(root, &characters));
-    Ok(nodes.filter(|node| node.value != Value::Null).collect())
+    }
 }
 
 /// Writes one document, quoting whatever a YAML 1.1 reader would take for another type.

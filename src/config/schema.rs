@@ -16,6 +16,20 @@ use super::{APISERVER_PORT, Kubeadm};
 /// A peer's handshake can be tested against guesses offline, so a secret must be long.
 pub const MIN_SECRET_LENGTH: usize = 16;
 
+/// The settings that a running daemon can't change, as [`Config::differences`] names them. The
+/// same goes for the node's own `name`, `address` and `interface` in `nodes`.
+pub const RESTART_ONLY: &[&str] = &[
+    "vip",
+    "interface",
+    "port",
+    "listenAddress",
+    "peerPort",
+    "threads",
+    "vrrp.multicast",
+    "admin.listen",
+    "admin.socket",
+];
+
 /// The kubeha-lb config. Every node gets the same file.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]

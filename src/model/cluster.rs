@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Capacity, Health};
+use super::{AdminState, Capacity, Health};
 
 /// The source ports of witness probes. They lie above Linux's default ephemeral range, so the
 /// proxy can exempt a probe from limits and stickiness before it has read a byte.
@@ -53,5 +53,6 @@ pub struct NodeView {
 #[serde(default)]
 pub struct BackendView {
     pub health: Health,
+    pub admin_state: AdminState,
     pub connections: u64,
 }

@@ -1,0 +1,73 @@
+//! Finding a successor while still serving, so that a planned move refuses no connection.
+
+use std::collections::VecDeque;
+use std::net::IpAddr;
+use std::time::{Duration, Instant};
+
+use super::settings::Situation;
+use super::timing::HANDOVER_PATIENCE;
+use super::{Action, Reason};
+
+/// These two keep a stop well inside the kubelet's grace period.
+const MAX_ASKED: usize = 3;
+const LONGEST_RESIGNATION: Duration = Duration::from_secs(3);
+/// For the successor to add the address and say so.
+const CLAIM_TIME: Duration = Duration::from_millis(150);
+
+#[derive(Debug)]
+pub(super) struct Handover {
+    pub reason: Reason,
+    /// The steps left, of which the first is taken at `deadline`.
+    steps: VecDeque<Step>,
+    pub has_resigned: bool,
+    pub deadline: Instant,
+}
+
+#[derive(Debug)]
+enum Step {
+    Ask(IpAddr),
+    /// Priority 0 reaches nodes that have no peer channel, such as keepalived.
+    Resign,
+}
+
+impl Handover {
+    pub fn to_anyone(now: Instant, reason: Reason, situation: &Situation) -> Self {
+        let mut handover = Self::to_one_of(now, reason, situation.successors());
+        if !situation.is_alone() {
+            handover.steps.push_back(Step::Resign);
+        }
+        handover
+    }
+
+    pub fn to_one_of(
+        now: Instant,
+        reason: Reason,
+        peers: impl IntoIterator<Item = IpAddr>,
+    ) -> Self {
+        Self {
+            reason,
+            steps: peers.into_iter().take(MAX_ASKED).map(Step::Ask).collect(),
+            has_resigned: false,
+            deadline: now,
+        }
+    }
+
+    /// Takes the next step. Returns false if none is left.
+    pub fn advance(&mut self, now: Instant, situation: &Situation, out: &mut Vec<Action>) -> bool {
+        let patience = match self.steps.pop_front() {
+            None => return false,
+            Some(Step::Ask(peer)) => {
+                out.push(Action::AskToTakeOver(peer));
+                HANDOVER_PATIENCE
+            }
+            Some(Step::Resign) => {
+                out.push(Action::Advertise { priority: 0 });
+                self.has_resigned = true;
+                let longest_skew = situation.skew(1, situation.settings.interval);
+                (longest_skew + situation.longest_stagger() + CLAIM_TIME).min(LONGEST_RESIGNATION)
+            }
+        };
+        self.deadline = now + patience;
+        true
+    }
+}

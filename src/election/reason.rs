@@ -1,0 +1,58 @@
+//! Why a node has its role.
+
+use std::fmt;
+
+use super::Unfit;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Reason {
+    Starting,
+    HolderAdvertises,
+    HolderAnswers,
+
+    NobodyAnswered,
+    HolderResigned,
+    HolderDied,
+    HolderFrozen,
+    HolderHasNoBackend,
+    Preempted,
+    AskedToTakeOver,
+
+    Outranked,
+    LostConflict,
+    Paused,
+    SteppedDown,
+    NoBackend,
+    Stopping,
+    Unfit(Unfit),
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::Starting => "it is listening for a holder",
+            Self::HolderAdvertises => "another node holds the VIP and advertises",
+            Self::HolderAnswers => {
+                "another node answers on the VIP, though no advertisement arrives"
+            }
+            Self::NobodyAnswered => "no other node advertised or answered on the VIP",
+            Self::HolderResigned => "the holder resigned",
+            Self::HolderDied => "the holder's process is gone",
+            Self::HolderFrozen => "the holder accepted connections but answered none",
+            Self::HolderHasNoBackend => "the holder had no backend, and this node has one",
+            Self::Preempted => {
+                "it has a higher priority than the last holder, and preemption is on"
+            }
+            Self::AskedToTakeOver => "the holder handed over",
+            Self::Outranked => "a holder of higher rank advertised",
+            Self::LostConflict => "another node also had the VIP, and serves",
+            Self::Paused => "this process was paused, so another node may have taken over",
+            Self::SteppedDown => "an operator asked it to step down",
+            Self::NoBackend => "no backend answered it, and one answers a peer",
+            Self::Stopping => "it is stopping",
+            Self::Unfit(Unfit::LinkDown) => "its interface is down or gone",
+            Self::Unfit(Unfit::RelayStalled) => "its relay has stopped making progress",
+            Self::Unfit(Unfit::KernelRefused) => "the kernel refused to set up the VIP",
+        })
+    }
+}

@@ -1,0 +1,263 @@
+//! What a holder does: advertise, renew the lease, announce, and decide when to let go.
+
+use std::net::IpAddr;
+use std::time::{Duration, Instant};
+
+use super::conflict::{Rivals, Verdict};
+use super::handover::Handover;
+use super::settings::Situation;
+use super::timing::{
+    ANNOUNCE_BURST, ANNOUNCE_GAP, ARP_INTERVAL, BEACON, CATCH_UP, HANDOVER_PATIENCE, LEASE, RENEWAL,
+};
+use super::{Action, Rank, Reason, Speaker};
+
+/// A flood of advertisements gets no flood of answers.
+const ANSWER_GAP: Duration = Duration::from_millis(10);
+
+/// Methods that return a [`Reason`] end the tenure for that reason.
+#[derive(Debug)]
+pub(super) struct Tenure {
+    advertised: Instant,
+    renewed: Instant,
+    announced: Instant,
+    burst_until: Instant,
+    next_search: Instant,
+    has_had_rival: bool,
+    rivals: Rivals,
+    /// The node that handed over, which advertises until it hears that we have claimed.
+    predecessor: Option<(IpAddr, Instant)>,
+    /// After a pause, the holder keeps still until it knows that it was not replaced.
+    doubt_until: Option<Instant>,
+    worse_placed_since: Option<Instant>,
+    handover: Option<Handover>,
+}
+
+impl Tenure {
+    /// RFC 9568 §6.4.2, with the address first: an announcement would draw traffic that we'd drop.
+    pub fn begin(
+        now: Instant,
+        predecessor: Option<IpAddr>,
+        situation: &Situation,
+        out: &mut Vec<Action>,
+    ) -> Self {
+        let priority = situation.settings.me.priority;
+        out.extend([
+            Action::Lease,
+            Action::Advertise { priority },
+            Action::Announce,
+        ]);
+        Self {
+            advertised: now,
+            renewed: now,
+            announced: now,
+            burst_until: now + ANNOUNCE_BURST,
+            next_search: now + ARP_INTERVAL,
+            has_had_rival: false,
+            rivals: Rivals::default(),
+            predecessor: predecessor.map(|address| (address, now + HANDOVER_PATIENCE)),
+            doubt_until: None,
+            worse_placed_since: None,
+            handover: None,
+        }
+    }
+
+    pub fn stubborn_rival(&self) -> Option<Speaker> {
+        self.rivals.stubborn()
+    }
+
+    pub fn hand_over(&mut self, mut handover: Handover) {
+        // A stop is not called off, and a resignation that is out stays out.
+        if let Some(running) = &self.handover {
+            if running.reason == Reason::Stopping {
+                return;
+            }
+            (handover.deadline, handover.has_resigned) = (running.deadline, running.has_resigned);
+        }
+        self.handover = Some(handover);
+    }
+
+    pub fn on_pause(&mut self, now: Instant) -> Option<Reason> {
+        self.doubt_until = Some(now + CATCH_UP);
+        self.rivals = Rivals::default();
+        self.predecessor = None;
+        (now + CATCH_UP >= self.renewed + LEASE).then_some(Reason::Paused)
+    }
+
+    /// Another node's daemon has shown that it holds the VIP. That ends a tenure that was only
+    /// waiting for it, whatever the ranks.
+    pub fn on_successor(&self) -> Option<Reason> {
+        let planned = self.handover.as_ref().map(|handover| handover.reason);
+        planned.or(self.doubt_until.map(|_| Reason::Paused))
+    }
+
+    /// RFC 9568 §6.4.3.
+    pub fn on_advert(
+        &mut self,
+        now: Instant,
+        sender: Rank,
+        situation: &Situation,
+        out: &mut Vec<Action>,
+    ) -> Option<Reason> {
+        if self
+            .predecessor
+            .is_some_and(|(address, until)| address == sender.address && now < until)
+        {
+            return None;
+        }
+        if let Some(reason) = self.on_successor() {
+            return (sender.priority > 0).then_some(reason);
+        }
+        if sender > situation.settings.me {
+            // Unlike the RFC: a last word, or a winner that never heard us would not announce, and
+            // our clients would keep our hardware address.
+            self.advertise(now, situation, out);
+            return Some(Reason::Outranked);
+        }
+        if now >= self.advertised + ANSWER_GAP {
+            self.advertise(now, situation, out);
+        }
+        self.reassert(now, situation, out);
+        None
+    }
+
+    pub fn on_sighting(
+        &mut self,
+        now: Instant,
+        speaker: Speaker,
+        is_announcement: bool,
+        situation: &Situation,
+        out: &mut Vec<Action>,
+    ) -> Option<Reason> {
+        if let Some(reason) = self.on_successor() {
+            return (is_announcement && situation.is_outranked_by(speaker).is_some())
+                .then_some(reason);
+        }
+        match self
+            .rivals
+            .on_sighting(now, speaker, is_announcement, situation)
+        {
+            Verdict::Yield => return Some(Reason::LostConflict),
+            Verdict::New => self.advertise(now, situation, out),
+            Verdict::Stay => {}
+        }
+        self.has_had_rival |= is_announcement;
+        self.reassert(now, situation, out);
+        None
+    }
+
+    pub fn on_rival_serves(&self, address: IpAddr, situation: &Situation) -> Option<Reason> {
+        let is_suspect = self
+            .rivals
+            .suspects(situation)
+            .any(|suspect| suspect == address);
+        is_suspect.then_some(Reason::LostConflict)
+    }
+
+    pub fn on_address_lost(&mut self, now: Instant, situation: &Situation, out: &mut Vec<Action>) {
+        if self.doubt_until.is_none() {
+            self.renewed = now;
+            out.push(Action::Lease);
+            self.reassert(now, situation, out);
+        }
+    }
+
+    /// Starts a new burst of announcements.
+    pub fn reassert(&mut self, now: Instant, situation: &Situation, out: &mut Vec<Action>) {
+        self.burst_until = now + ANNOUNCE_BURST;
+        if now >= self.announced + ANNOUNCE_GAP {
+            self.announce(now, situation, out);
+        }
+    }
+
+    pub fn deadline(&self, situation: &Situation) -> Instant {
+        if let Some(until) = self.doubt_until {
+            return until;
+        }
+        let routine = self.next_search.min(self.renewed + RENEWAL);
+        let others = [
+            self.next_advert(situation),
+            self.handover.as_ref().map(|h| h.deadline),
+        ];
+        others.into_iter().flatten().fold(routine, Instant::min)
+    }
+
+    pub fn on_timer(
+        &mut self,
+        now: Instant,
+        situation: &Situation,
+        out: &mut Vec<Action>,
+    ) -> Option<Reason> {
+        if self.doubt_until.is_some_and(|until| now < until) {
+            return None;
+        }
+        self.doubt_until = None;
+        if let Some(reason) = self.pursue_handover(now, situation, out) {
+            return Some(reason);
+        }
+        if self.next_advert(situation).is_some_and(|at| now >= at) {
+            self.advertise(now, situation, out);
+        }
+        if now >= self.renewed + RENEWAL {
+            self.renewed = now;
+            out.push(Action::Lease);
+        }
+        if now >= self.next_search {
+            self.next_search = now + ARP_INTERVAL;
+            out.push(Action::SeekRivals);
+            self.rivals.review(now, situation, out);
+            if now < self.burst_until || (self.has_had_rival && now >= self.announced + BEACON) {
+                self.announce(now, situation, out);
+            }
+        }
+        None
+    }
+
+    fn pursue_handover(
+        &mut self,
+        now: Instant,
+        situation: &Situation,
+        out: &mut Vec<Action>,
+    ) -> Option<Reason> {
+        let is_worse_placed =
+            situation.lacks_backend() && situation.peers_with_backend().next().is_some();
+        self.worse_placed_since = is_worse_placed.then(|| self.worse_placed_since.unwrap_or(now));
+        let is_due = |since: &mut Instant| now >= *since + situation.settings.no_backend_delay;
+        if self.handover.is_none() && self.worse_placed_since.take_if(is_due).is_some() {
+            let best = situation.successors().first().copied();
+            self.handover = Some(Handover::to_one_of(now, Reason::NoBackend, best));
+        }
+        let is_exhausted = |handover: &mut Handover| {
+            now >= handover.deadline && !handover.advance(now, situation, out)
+        };
+        let failed = self.handover.take_if(is_exhausted)?;
+        if failed.reason == Reason::Stopping {
+            return Some(Reason::Stopping);
+        }
+        out.push(Action::ReportHandoverFailed);
+        None
+    }
+
+    fn next_advert(&self, situation: &Situation) -> Option<Instant> {
+        let has_resigned = self
+            .handover
+            .as_ref()
+            .is_some_and(|handover| handover.has_resigned);
+        (!has_resigned).then(|| self.advertised + situation.settings.interval)
+    }
+
+    fn advertise(&mut self, now: Instant, situation: &Situation, out: &mut Vec<Action>) {
+        self.advertised = now;
+        out.push(Action::Advertise {
+            priority: situation.settings.me.priority,
+        });
+    }
+
+    fn announce(&mut self, now: Instant, situation: &Situation, out: &mut Vec<Action>) {
+        // To a rival, an announcement says that we serve.
+        let concedes = situation.lacks_backend() && !self.rivals.is_empty();
+        if !concedes && self.on_successor().is_none() {
+            self.announced = now;
+            out.push(Action::Announce);
+        }
+    }
+}

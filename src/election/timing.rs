@@ -1,0 +1,41 @@
+//! The election's fixed times. docs/guarantees.md states the bounds that follow from them.
+
+use std::time::Duration;
+
+const fn ms(milliseconds: u64) -> Duration {
+    Duration::from_millis(milliseconds)
+}
+
+/// The VIP's lifetime in the kernel, which removes it after a kill or a freeze.
+pub const LEASE: Duration = ms(3000);
+pub const RENEWAL: Duration = ms(1000);
+
+/// A stale holder's own ARP traffic can take clients back, so announcing outlasts its lease.
+pub const ANNOUNCE_BURST: Duration = ms(5000);
+/// The time between announcements in a burst, and between a holder's probes for a rival.
+pub const ARP_INTERVAL: Duration = ms(250);
+/// Two holders answer each other's announcements; this keeps that from becoming a storm.
+pub const ANNOUNCE_GAP: Duration = ms(100);
+/// A holder that has had a rival keeps announcing, in case nothing else of it gets through.
+pub const BEACON: Duration = ms(1000);
+/// How long a backup that has only the beacon to go by trusts it.
+pub const BEACON_TRUST: Duration = ms(2500);
+
+/// A lost SYN is resent only after a second, so a fresh probe stands in for it.
+pub const FAST_PROBE: Duration = ms(25);
+pub const SLOW_PROBE: Duration = ms(250);
+/// A busy holder is not a dead one.
+pub const SILENCE_PATIENCE: Duration = ms(1000);
+pub const NO_BACKEND_PATIENCE: Duration = ms(3000);
+/// The gap between backups' claims, which lets each hear the one before.
+pub const STAGGER: Duration = ms(30);
+
+/// A timer this late means that the process was paused, and that what it knows is stale.
+pub const PAUSE: Duration = ms(200);
+/// After a pause, the time to read what queued up meanwhile.
+pub const CATCH_UP: Duration = ms(40);
+
+/// The time that a peer gets to take over when asked.
+pub const HANDOVER_PATIENCE: Duration = ms(400);
+/// The time that clients get to learn the successor's address before the old holder lets go.
+pub const OVERLAP: Duration = ms(50);

@@ -1,0 +1,334 @@
+//! A backup's view of the holder: VRRP's master-down timer, and the witness that runs beside it.
+
+use std::net::IpAddr;
+use std::time::{Duration, Instant};
+
+use super::settings::Situation;
+use super::timing::{BEACON_TRUST, FAST_PROBE, NO_BACKEND_PATIENCE, SILENCE_PATIENCE, SLOW_PROBE};
+use super::{Action, Finding, Reason, Speaker};
+use crate::model::Capacity;
+
+/// RFC 9568 §6.1: this priority owns the address, and always preempts.
+const OWNER_PRIORITY: u8 = 255;
+/// Announcements this close together belong to one claim.
+const SAME_CLAIM: Duration = Duration::from_secs(10);
+/// Longer than the gap between a holder's advertisements at the common 1 s, which a node that has
+/// heard none yet can't know.
+const BLOCKED_AFTER: Duration = Duration::from_secs(2);
+
+#[derive(Debug)]
+pub(super) struct Watch {
+    holder: Holder,
+    /// RFC 9568 §6.4.2: a backup adopts the holder's interval.
+    interval: Duration,
+    /// The last advertisement, or whatever else restarted the master-down timer.
+    quiet_since: Instant,
+    evidence: Evidence,
+    next_probe: Instant,
+    announced: Option<(Speaker, Instant)>,
+}
+
+/// What stays true of one holder from one advertisement to the next.
+#[derive(Debug)]
+struct Holder {
+    address: Option<IpAddr>,
+    known_since: Instant,
+    advertised: bool,
+    accepted: bool,
+    served: bool,
+    channel_closed: bool,
+    /// One probe while all is well shows that a later refusal is not a firewall's.
+    first_look: Option<Instant>,
+    outranked_since: Option<Instant>,
+}
+
+/// What has been found since the last advertisement.
+#[derive(Debug, Default)]
+struct Evidence {
+    resigned: Option<Instant>,
+    refused: Option<Instant>,
+    served: Option<Instant>,
+    closing: Option<Span>,
+    silent: Option<Span>,
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Span {
+    first: Instant,
+    last: Instant,
+}
+
+impl Span {
+    fn extend(span: &mut Option<Self>, now: Instant) {
+        let first = span.map_or(now, |span| span.first);
+        *span = Some(Self { first, last: now });
+    }
+}
+
+impl Holder {
+    fn new(address: Option<IpAddr>, now: Instant) -> Self {
+        Self {
+            address,
+            known_since: now,
+            advertised: false,
+            accepted: false,
+            served: false,
+            channel_closed: false,
+            first_look: address.map(|_| now + SLOW_PROBE),
+            outranked_since: None,
+        }
+    }
+}
+
+impl Watch {
+    pub fn new(now: Instant, situation: &Situation) -> Self {
+        Self {
+            holder: Holder::new(None, now),
+            interval: situation.settings.interval,
+            quiet_since: now,
+            evidence: Evidence::default(),
+            next_probe: now,
+            announced: None,
+        }
+    }
+
+    pub fn holder(&self) -> Option<IpAddr> {
+        self.holder.address
+    }
+
+    /// Why this node is still a backup, once there is something to say.
+    pub fn reason(&self) -> Option<Reason> {
+        match self.adverts_blocked() {
+            true => Some(Reason::HolderAnswers),
+            false => self.holder.advertised.then_some(Reason::HolderAdvertises),
+        }
+    }
+
+    /// The holder is alive, and yet its advertisements don't arrive.
+    pub fn adverts_blocked(&self) -> bool {
+        let closed = self.evidence.closing.map(|span| span.last);
+        let announced = self.announced.map(|(_, at)| at);
+        let last_sign = self.evidence.served.max(closed).max(announced);
+        last_sign.is_some_and(|at| at > self.quiet_since + BLOCKED_AFTER.max(self.interval * 3))
+    }
+
+    /// Forgets what was found, and starts the master-down timer again.
+    pub fn restart(&mut self, now: Instant) {
+        self.quiet_since = now;
+        self.evidence = Evidence::default();
+        self.next_probe = now;
+        self.holder.first_look = self.holder.first_look.map(|_| now + SLOW_PROBE);
+        self.holder.outranked_since = self.holder.outranked_since.map(|_| now);
+    }
+
+    pub fn on_advert(
+        &mut self,
+        now: Instant,
+        from: IpAddr,
+        priority: u8,
+        interval: Duration,
+        ours: u8,
+    ) {
+        self.follow(now, from);
+        self.holder.advertised = true;
+        self.interval = interval;
+        self.quiet_since = now;
+        self.evidence = Evidence::default();
+        self.next_probe = now + interval * 3 / 2;
+        let since = self.holder.outranked_since.unwrap_or(now);
+        self.holder.outranked_since = (priority < ours).then_some(since);
+    }
+
+    /// RFC 9568 §6.4.2: after priority 0, only the skew is waited.
+    pub fn on_resignation(&mut self, now: Instant, from: IpAddr) {
+        self.follow(now, from);
+        self.evidence.resigned.get_or_insert(now);
+    }
+
+    pub fn on_finding(&mut self, now: Instant, asked: Instant, finding: Finding) {
+        if asked >= self.holder.known_since {
+            self.holder.accepted |= finding != Finding::Refused;
+            self.holder.served |= finding == Finding::Served;
+        }
+        if asked < self.quiet_since || now < self.quiet_since + self.overdue_after() {
+            return;
+        }
+        let evidence = &mut self.evidence;
+        match finding {
+            Finding::Connected => Span::extend(&mut evidence.silent, now),
+            Finding::Served => {
+                (evidence.served, evidence.closing, evidence.silent) = (Some(now), None, None);
+                self.next_probe = now + SLOW_PROBE;
+            }
+            Finding::Closed => {
+                Span::extend(&mut evidence.closing, now);
+                evidence.silent = None;
+                // A process that is dying also closes, once.
+                if evidence
+                    .closing
+                    .is_some_and(|span| now > span.first + SLOW_PROBE)
+                {
+                    self.next_probe = now + SLOW_PROBE;
+                }
+            }
+            Finding::Refused => {}
+        }
+        let is_gone =
+            finding == Finding::Refused && (self.holder.accepted || self.holder.channel_closed);
+        evidence.refused = is_gone.then(|| evidence.refused.unwrap_or(now));
+    }
+
+    /// Until an advertisement is overdue, a probe is only a first look and decides nothing.
+    fn overdue_after(&self) -> Duration {
+        match self.holder.advertised && !self.holder.channel_closed {
+            true => self.interval * 3 / 2,
+            false => Duration::ZERO,
+        }
+    }
+
+    /// Where advertisements are blocked, this is how a backup learns that another has claimed.
+    pub fn on_announcement(&mut self, now: Instant, speaker: Speaker) {
+        let is_repeat =
+            |(last, at): (Speaker, Instant)| last.mac == speaker.mac && now < at + SAME_CLAIM;
+        let is_news = match speaker.node {
+            Some(node) if self.holder.address != Some(node) => {
+                self.follow(now, node);
+                true
+            }
+            _ => !self.announced.is_some_and(is_repeat),
+        };
+        if is_news {
+            self.quiet_since = now;
+            self.evidence = Evidence::default();
+        }
+        self.announced = Some((speaker, now));
+    }
+
+    /// A peer says that it holds the VIP. That names the holder, and delays nothing.
+    pub fn on_peer_holds(&mut self, now: Instant, address: IpAddr) {
+        if !self.holder.advertised || self.adverts_blocked() {
+            self.follow(now, address);
+        }
+        if self.holder.address == Some(address) {
+            self.holder.channel_closed = false;
+        }
+    }
+
+    pub fn on_channel_closed(&mut self, now: Instant, address: IpAddr) {
+        if self.holder.address == Some(address) {
+            self.holder.channel_closed = true;
+            self.next_probe = now;
+        }
+    }
+
+    fn follow(&mut self, now: Instant, address: IpAddr) {
+        if self.holder.address != Some(address) {
+            self.holder = Holder::new(Some(address), now);
+        }
+    }
+
+    pub fn deadline(&self, situation: &Situation) -> Instant {
+        let probe = self
+            .next_probe
+            .min(self.holder.first_look.unwrap_or(self.next_probe));
+        probe.min(self.next_claim(situation).0)
+    }
+
+    /// Returns the reason to claim, if the time has come.
+    pub fn on_timer(
+        &mut self,
+        now: Instant,
+        situation: &Situation,
+        out: &mut Vec<Action>,
+    ) -> Option<Reason> {
+        let (at, reason) = self.next_claim(situation);
+        if now >= at {
+            return Some(reason);
+        }
+        let is_first_look = self.holder.first_look.take_if(|at| now >= *at).is_some();
+        if now >= self.next_probe {
+            let is_stuck = self
+                .evidence
+                .silent
+                .is_some_and(|span| now > span.first + SILENCE_PATIENCE);
+            self.next_probe = now + if is_stuck { SLOW_PROBE } else { FAST_PROBE };
+            out.push(Action::Witness);
+        } else if is_first_look {
+            out.push(Action::Witness);
+        }
+        None
+    }
+
+    fn next_claim(&self, situation: &Situation) -> (Instant, Reason) {
+        let failure = self.failure(situation);
+        let preemption = self.preemption(situation).filter(|at| *at < failure.0);
+        let (at, reason) = preemption.map_or(failure, |at| (at, Reason::Preempted));
+        (at + situation.stagger(self.holder.address), reason)
+    }
+
+    fn master_down(&self, situation: &Situation) -> Duration {
+        self.interval * 3 + situation.skew(situation.settings.me.priority, self.interval)
+    }
+
+    /// When the holder counts as failed, if nothing more is heard of it.
+    fn failure(&self, situation: &Situation) -> (Instant, Reason) {
+        let evidence = &self.evidence;
+        if let Some(at) = evidence.resigned {
+            let skew = situation.skew(situation.settings.me.priority, self.interval);
+            return (at + skew, Reason::HolderResigned);
+        }
+        if let Some(at) = evidence.refused {
+            return (at, Reason::HolderDied);
+        }
+        let master_down = self.master_down(situation);
+        let lapse = |sign: Instant| (sign + SLOW_PROBE + master_down, Reason::NobodyAnswered);
+        // An ailing holder is replaced only by a node that would do better.
+        let ailing = |span: Span, can_help: bool, patience: Duration, reason: Reason| {
+            let give_up = (span.first + patience, reason);
+            if can_help && give_up.0 < lapse(span.last).0 {
+                give_up
+            } else {
+                lapse(span.last)
+            }
+        };
+        let is_ready = situation.capacity == Some(Capacity::Ready);
+        let can_serve = !situation.lacks_backend();
+        let beacon = self
+            .announced
+            .filter(|_| !self.holder.advertised && !self.holder.accepted);
+        let delays = [
+            evidence.served.map(lapse),
+            evidence.closing.map(|span| {
+                ailing(
+                    span,
+                    is_ready,
+                    NO_BACKEND_PATIENCE,
+                    Reason::HolderHasNoBackend,
+                )
+            }),
+            evidence
+                .silent
+                .map(|span| ailing(span, can_serve, SILENCE_PATIENCE, Reason::HolderFrozen)),
+            beacon.map(|(_, at)| (at + BEACON_TRUST, Reason::NobodyAnswered)),
+        ];
+        let plain = (self.quiet_since + master_down, Reason::NobodyAnswered);
+        let later = |a: (Instant, Reason), b: (Instant, Reason)| if b.0 > a.0 { b } else { a };
+        delays.into_iter().flatten().fold(plain, later)
+    }
+
+    fn preemption(&self, situation: &Situation) -> Option<Instant> {
+        let settings = &situation.settings;
+        let as_owner = (settings.me.priority == OWNER_PRIORITY).then_some(Duration::ZERO);
+        let delay = settings.preempt_after.or(as_owner)?;
+        let holder = self.holder.address?;
+        let holder_serves = match situation.peers.get(&holder) {
+            Some(peer) => peer.capacity > Capacity::None,
+            None => self.holder.served,
+        };
+        let does_harm =
+            holder_serves && situation.capacity.is_none_or(|ours| ours == Capacity::None);
+        let is_allowed = !situation.leaving && situation.spared != Some(holder) && !does_harm;
+        let since = self.holder.outranked_since.filter(|_| is_allowed)?;
+        Some(since + delay.max(self.master_down(situation)))
+    }
+}
