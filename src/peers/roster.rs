@@ -289,3 +289,26 @@ impl Roster {
             .collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_number_of_peers_is_bounded() {
+        let mut roster = Roster::default();
+        let mut connect = |index: usize| {
+            let hello = Hello {
+                name: format!("cp{index}"),
+                address: None,
+                instance: 1,
+                clock: 0,
+                proofs: Vec::new(),
+                probe: false,
+            };
+            roster.connect(&hello, [192, 0, 2, 1].into()).err()
+        };
+        assert!((0..MAX_PEERS).all(|index| connect(index).is_none()));
+        assert_eq!(connect(MAX_PEERS), Some(Failure::Crowded));
+    }
+}
