@@ -1,1 +1,144 @@
-//! The only `unsafe` code: what neither `std` nor `rustix` offers safely.
+//! The only `unsafe` code: what neither `std`, `socket2` nor `rustix` offers safely.
+#![allow(unsafe_code)]
+
+use std::io;
+use std::net::Ipv6Addr;
+use std::os::fd::{AsFd, AsRawFd};
+
+use libc::c_int;
+use socket2::Socket;
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+
+/// Limits host name lookup to `/etc/hosts` and DNS, which glibc has built in. For any other
+/// source in `nsswitch.conf`, a static binary would load the host's modules, which may crash it.
+/// Call it before the first lookup.
+pub fn restrict_name_lookup() {
+    #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+    {
+        use libc::c_char;
+
+        unsafe extern "C" {
+            fn __nss_configure_lookup(database: *const c_char, sources: *const c_char) -> c_int;
+        }
+        // SAFETY: the signature is that of <nss.h>, and both arguments are static C strings.
+        unsafe { __nss_configure_lookup(c"hosts".as_ptr(), c"files dns".as_ptr()) };
+    }
+}
+
+/// Returns freed heap pages to the kernel, which glibc otherwise keeps after a burst.
+pub fn release_free_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it takes no pointer, and locks each arena that it trims.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
+/// Keeps glibc from growing an arena per thread, and from raising its thresholds for returning
+/// memory each time a large block is freed. Call it before the first thread starts.
+pub fn tune_allocator() {
+    #[cfg(target_env = "gnu")]
+    for (parameter, value) in [
+        (libc::M_ARENA_MAX, 2),
+        (libc::M_MMAP_THRESHOLD, 128 * 1024),
+        (libc::M_TRIM_THRESHOLD, 256 * 1024),
+    ] {
+        // SAFETY: it takes no pointer, and refuses values that are out of range.
+        unsafe { libc::mallopt(parameter, value) };
+    }
+}
+
+/// Lets the current runtime wait for a socket to become readable. Callers only borrow the
+/// socket from the result, and never replace it.
+pub(crate) fn register(socket: Socket) -> io::Result<AsyncFd<Socket>> {
+    // SAFETY: a `Socket` owns one descriptor, which stays open until the `AsyncFd` drops it.
+    Ok(unsafe { AsyncFd::register_with_interest(socket, Interest::READABLE) }?)
+}
+
+/// Binds an `AF_PACKET` socket to one interface and one EtherType.
+pub(crate) fn bind_to_link(socket: impl AsFd, index: u32, ether_type: u16) -> io::Result<()> {
+    let address = libc::sockaddr_ll {
+        sll_family: libc::AF_PACKET as u16,
+        sll_protocol: ether_type.to_be(),
+        sll_ifindex: index as c_int,
+        sll_hatype: 0,
+        sll_pkttype: 0,
+        sll_halen: 0,
+        sll_addr: [0; 8],
+    };
+    let (socket, length) = (socket.as_fd().as_raw_fd(), size_of_val(&address) as _);
+    // SAFETY: the pointer and the length describe `address`, which outlives the call.
+    checked(unsafe { libc::bind(socket, (&raw const address).cast(), length) } as isize).map(drop)
+}
+
+/// Makes [`receive_ipv6`] report each packet's destination and hop limit.
+pub(crate) fn report_ipv6_headers(socket: impl AsFd) -> io::Result<()> {
+    let (socket, on): (_, c_int) = (socket.as_fd().as_raw_fd(), 1);
+    for option in [libc::IPV6_RECVPKTINFO, libc::IPV6_RECVHOPLIMIT] {
+        let (value, length) = ((&raw const on).cast(), size_of_val(&on) as _);
+        // SAFETY: the pointer and the length describe `on`, which outlives the call.
+        let result = unsafe { libc::setsockopt(socket, libc::IPPROTO_IPV6, option, value, length) };
+        checked(result as isize)?;
+    }
+    Ok(())
+}
+
+/// What a raw IPv6 socket strips from a packet.
+pub(crate) struct Ipv6Header {
+    pub source: Ipv6Addr,
+    pub destination: Ipv6Addr,
+    pub hop_limit: u8,
+}
+
+/// Reads one payload from a raw IPv6 socket, and returns its length.
+pub(crate) fn receive_ipv6(socket: impl AsFd, into: &mut [u8]) -> io::Result<(usize, Ipv6Header)> {
+    // SAFETY: both are plain C structs, for which all zeroes is a valid value.
+    let (mut sender, mut message): (libc::sockaddr_in6, libc::msghdr) =
+        unsafe { std::mem::zeroed() };
+    let mut payload = libc::iovec {
+        iov_base: into.as_mut_ptr().cast(),
+        iov_len: into.len(),
+    };
+    // Words, so that it is aligned for `cmsghdr`.
+    let mut control = [0_u64; 16];
+    message.msg_name = (&raw mut sender).cast();
+    message.msg_namelen = size_of::<libc::sockaddr_in6>() as _;
+    message.msg_iov = &raw mut payload;
+    message.msg_iovlen = 1;
+    message.msg_controllen = size_of_val(&control) as _;
+    message.msg_control = control.as_mut_ptr().cast();
+    // SAFETY: each pointer in `message` is to a live buffer of the length given beside it.
+    let length = checked(unsafe { libc::recvmsg(socket.as_fd().as_raw_fd(), &mut message, 0) })?;
+
+    let mut header = Ipv6Header {
+        source: sender.sin6_addr.s6_addr.into(),
+        destination: Ipv6Addr::UNSPECIFIED,
+        hop_limit: 0,
+    };
+    // SAFETY: the kernel has filled `control` with whole messages, since it has room for more
+    // than the two that were asked for. The macros stay within it, and ipv6(7) gives the type
+    // of each message's data.
+    unsafe {
+        let mut next = libc::CMSG_FIRSTHDR(&message);
+        while let Some(item) = next.as_ref() {
+            let data = libc::CMSG_DATA(next);
+            match (item.cmsg_level, item.cmsg_type) {
+                (libc::IPPROTO_IPV6, libc::IPV6_PKTINFO) => {
+                    let info = data.cast::<libc::in6_pktinfo>().read_unaligned();
+                    header.destination = info.ipi6_addr.s6_addr.into();
+                }
+                (libc::IPPROTO_IPV6, libc::IPV6_HOPLIMIT) => {
+                    header.hop_limit = data.cast::<c_int>().read_unaligned() as u8;
+                }
+                _ => {}
+            }
+            next = libc::CMSG_NXTHDR(&message, next);
+        }
+    }
+    Ok((length, header))
+}
+
+fn checked(result: isize) -> io::Result<usize> {
+    usize::try_from(result).map_err(|_| io::Error::last_os_error())
+}

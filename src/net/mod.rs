@@ -1,1 +1,32 @@
-//! Packets, raw sockets and netlink.
+//! Packets, raw sockets and netlink: the means to hold a VIP, with no opinion on who should.
+//!
+//! No send waits for the network. Netlink calls are synchronous, because the kernel does their
+//! work inside the system call either way. Whatever has an `async fn recv` must be opened inside
+//! a tokio runtime, and its `recv` is safe to cancel.
+
+mod error;
+mod filter;
+mod interception;
+mod ip;
+pub mod neighbour;
+mod netlink;
+mod raw;
+mod reset;
+mod route;
+pub mod vrrp;
+
+pub use error::{Error, Result, require_capabilities};
+pub use interception::Interception;
+pub use neighbour::{NeighbourSocket, Sighting};
+pub use reset::Resetter;
+pub use route::{Event, Events, Link, LinkAddress, Netlink, local_addresses};
+pub use vrrp::{Advert, Auth, Malformed, VrrpSocket};
+
+/// An Ethernet address.
+pub type Mac = [u8; 6];
+
+/// The oldest Linux, as major and minor version, that lets an IPv4 address expire.
+pub const OLDEST_KERNEL: (u32, u32) = (3, 10);
+
+/// The oldest Linux whose nftables has `tproxy`, which [`Interception`] needs.
+pub const OLDEST_KERNEL_FOR_INTERCEPTION: (u32, u32) = (4, 19);

@@ -1,0 +1,117 @@
+//! What the raw sockets share: sending whole IP packets, and receiving without blocking.
+
+use std::io;
+use std::net::{IpAddr, SocketAddr, SocketAddrV6};
+use std::sync::{Mutex, PoisonError};
+
+use socket2::{Domain, Protocol, SockAddr, Socket, Type};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+
+use super::Link;
+use super::ip::Envelope;
+
+/// `TC_PRIO_INTERACTIVE`: the first band of the default queue, and open to any process.
+const QUEUE_PRIORITY: u32 = 6;
+
+pub fn open(domain: Domain, protocol: i32) -> io::Result<Socket> {
+    let socket = Socket::new(
+        domain,
+        Type::RAW.nonblocking(),
+        Some(Protocol::from(protocol)),
+    )?;
+    socket.set_priority(QUEUE_PRIORITY)?;
+    Ok(socket)
+}
+
+pub fn domain_of(ip: IpAddr) -> Domain {
+    Domain::for_address((ip, 0).into())
+}
+
+/// How a [`Sender`]'s packets find their way out.
+#[derive(Debug, Clone)]
+pub enum Egress {
+    /// By the routing table.
+    Routed,
+    /// By the routing table and any rule for this source. Link-local addresses are on the link.
+    RoutedFrom(IpAddr, Link),
+    Through(Link),
+}
+
+/// Sends IP packets, and receives nothing.
+#[derive(Debug)]
+pub struct Sender {
+    domain: Domain,
+    egress: Egress,
+    socket: Mutex<Socket>,
+}
+
+impl Sender {
+    pub fn open(domain: Domain, egress: Egress) -> io::Result<Self> {
+        let socket = Mutex::new(egress.open(domain)?);
+        Ok(Self {
+            domain,
+            egress,
+            socket,
+        })
+    }
+
+    /// After `WouldBlock`, the next call finds an empty buffer. Packets for a dead neighbour
+    /// wait seconds for its address and count against their socket meanwhile, which would
+    /// silence us toward the living. So a full socket is left to drain, and replaced.
+    pub fn send(&self, envelope: Envelope, payload: &[u8]) -> io::Result<()> {
+        let mut socket = self.socket.lock().unwrap_or_else(PoisonError::into_inner);
+        let destination = self.egress.scoped(envelope.destination);
+        match socket.send_to(&envelope.wrap(payload), &destination) {
+            Err(error) if matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::ENOBUFS)) => {
+                *socket = self.egress.open(self.domain)?;
+                Err(io::ErrorKind::WouldBlock.into())
+            }
+            result => result.map(drop),
+        }
+    }
+}
+
+impl Egress {
+    fn open(&self, domain: Domain) -> io::Result<Socket> {
+        let socket = open(domain, libc::IPPROTO_RAW)?;
+        match self {
+            Self::Routed => {}
+            // An address that is not usable yet only loses its routing rules: each packet
+            // carries its own source.
+            Self::RoutedFrom(source, _) => drop(socket.bind(&self.scoped(*source))),
+            Self::Through(link) => socket.bind_device(Some(link.name.as_bytes()))?,
+        }
+        Ok(socket)
+    }
+
+    fn scoped(&self, ip: IpAddr) -> SockAddr {
+        match (ip, self) {
+            // The kernel ignores the scope of a global address.
+            (IpAddr::V6(ip), Self::RoutedFrom(_, link) | Self::Through(link)) => {
+                SocketAddrV6::new(ip, 0, 0, link.index).into()
+            }
+            _ => SocketAddr::new(ip, 0).into(),
+        }
+    }
+}
+
+/// Asks the kernel for one packet. A socket reports an event such as its link going down as one
+/// failed read, with packets still queued behind it.
+pub fn read_now<T>(mut read: impl FnMut() -> io::Result<T>) -> Option<T> {
+    match read() {
+        Err(error) if error.kind() != io::ErrorKind::WouldBlock => read().ok(),
+        result => result.ok(),
+    }
+}
+
+/// Waits until `read` gives something. It spends the task's budget, so a flood can't keep the
+/// runtime from its timers.
+pub async fn next<T>(socket: &AsyncFd<Socket>, mut read: impl FnMut() -> Option<T>) -> T {
+    let attempt = |_: &Socket| read().ok_or(io::ErrorKind::WouldBlock.into());
+    match socket.async_io(Interest::READABLE, attempt).await {
+        Ok(item) => item,
+        // Only a runtime that is shutting down fails here.
+        Err(_) => std::future::pending().await,
+    }
+}

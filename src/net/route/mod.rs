@@ -1,0 +1,177 @@
+//! The host's interfaces and addresses, over rtnetlink.
+
+mod events;
+mod lease;
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use rtnetlink::packet_core::Emitable;
+use rtnetlink::packet_route::address::{AddressHeader, AddressHeaderFlags, AddressMessage};
+use rtnetlink::packet_route::link::{LinkAttribute, LinkExtentMask, LinkFlags};
+use rtnetlink::packet_route::link::{LinkHeader, LinkLayerType, LinkMessage};
+use rtnetlink::sys::protocols::NETLINK_ROUTE;
+
+pub use events::{Event, Events};
+
+use super::error::Doing;
+use super::netlink::{self, Channel, attribute, tolerating};
+use super::{Error, Mac, Result, ip};
+
+/// How many interfaces an error suggests. A node may have one for each pod.
+const MOST_SUGGESTIONS: usize = 8;
+
+/// A network interface, as it was when it was looked up.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Link {
+    pub index: u32,
+    pub name: String,
+    /// `None` unless it is Ethernet.
+    pub mac: Option<Mac>,
+    /// It is switched on and has a carrier.
+    pub up: bool,
+}
+
+impl Link {
+    fn decode(body: &[u8]) -> Option<Self> {
+        let header = LinkHeader::parse(body).ok()?;
+        let attributes = body.get(header.buffer_len()..)?;
+        let name = attribute(attributes, libc::IFLA_IFNAME)?;
+        let mac = attribute(attributes, libc::IFLA_ADDRESS)
+            .filter(|_| header.link_layer_type == LinkLayerType::Ether);
+        Some(Self {
+            index: header.index,
+            name: String::from_utf8_lossy(name.strip_suffix(&[0])?).into_owned(),
+            mac: mac.and_then(|mac| mac.try_into().ok()),
+            up: (header.flags).contains(LinkFlags::Up | LinkFlags::LowerUp | LinkFlags::Running),
+        })
+    }
+}
+
+/// An address on an interface.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct LinkAddress {
+    pub link_index: u32,
+    pub ip: IpAddr,
+    pub prefix: u8,
+    /// IPv4 only: it depends on an earlier address in the same subnet.
+    pub is_secondary: bool,
+}
+
+impl LinkAddress {
+    fn decode(body: &[u8]) -> Option<Self> {
+        let header = AddressHeader::parse(body).ok()?;
+        let attributes = body.get(header.buffer_len()..)?;
+        // On a point-to-point link, `IFA_ADDRESS` is the other end.
+        let local = attribute(attributes, libc::IFA_LOCAL);
+        let ip = ip::from_octets(local.or_else(|| attribute(attributes, libc::IFA_ADDRESS))?)?;
+        Some(Self {
+            link_index: header.index,
+            ip,
+            prefix: header.prefix_len,
+            is_secondary: ip.is_ipv4() && header.flags.contains(AddressHeaderFlags::Secondary),
+        })
+    }
+
+    pub fn subnet_contains(&self, ip: IpAddr) -> bool {
+        IpNet::new(self.ip, self.prefix).is_ok_and(|subnet| subnet.contains(&ip))
+    }
+}
+
+/// Keeps its socket, so it still works when the process is out of descriptors. Only leasing and
+/// releasing need a privilege.
+#[derive(Debug)]
+pub struct Netlink(Channel);
+
+impl Netlink {
+    pub fn open() -> Result<Self> {
+        let channel = Channel::open(NETLINK_ROUTE);
+        channel.map(Self).doing("open a netlink socket")
+    }
+
+    pub fn links(&self) -> Result<Vec<Link>> {
+        let mut message = LinkMessage::default();
+        // Any mask also makes the kernel size its datagrams for the largest interface.
+        let mask = LinkAttribute::ExtMask(vec![LinkExtentMask::SkipStats]);
+        message.attributes.push(mask);
+        let links = (self.0).list(libc::RTM_GETLINK, &encode(&message), Link::decode);
+        links.doing("list the network interfaces")
+    }
+
+    /// Fails with [`Error::NoSuchInterface`] if there is none.
+    pub fn link_named(&self, name: &str) -> Result<Link> {
+        if name.len() < libc::IFNAMSIZ {
+            let mut message = LinkMessage::default();
+            (message.attributes).push(LinkAttribute::IfName(name.to_owned()));
+            if let Some(link) = self.link(&message)? {
+                return Ok(link);
+            }
+        }
+        let links = self.links()?.into_iter().filter(|link| link.name != "lo");
+        let names = links.map(|link| link.name.escape_debug().to_string());
+        Err(Error::NoSuchInterface {
+            name: name.to_owned(),
+            present: names.take(MOST_SUGGESTIONS).collect(),
+        })
+    }
+
+    pub fn link_at(&self, index: u32) -> Result<Option<Link>> {
+        let mut message = LinkMessage::default();
+        message.header.index = index;
+        self.link(&message)
+    }
+
+    /// The interface that has `ip` as one of its addresses.
+    pub fn link_carrying(&self, ip: IpAddr) -> Result<Option<Link>> {
+        // An address may be repeated as a /32 on a dummy or a tunnel; the subnet is the real one.
+        let matching = self.addresses()?.into_iter().filter(|own| own.ip == ip);
+        self.link_of(matching.min_by_key(|own| own.prefix))
+    }
+
+    /// The interface with the narrowest subnet around `ip`, not counting `ip` itself.
+    pub fn link_in_subnet_of(&self, ip: IpAddr) -> Result<Option<Link>> {
+        let addresses = self.addresses()?.into_iter();
+        let matching = addresses.filter(|own| own.ip != ip && own.subnet_contains(ip));
+        self.link_of(matching.min_by_key(|own| std::cmp::Reverse(own.prefix)))
+    }
+
+    pub fn addresses(&self) -> Result<Vec<LinkAddress>> {
+        self.list_addresses(0)
+    }
+
+    pub fn addresses_on(&self, link: &Link) -> Result<Vec<LinkAddress>> {
+        let mut addresses = self.list_addresses(link.index)?;
+        // Before Linux 4.20 the kernel lists those of every interface.
+        addresses.retain(|address| address.link_index == link.index);
+        Ok(addresses)
+    }
+
+    fn list_addresses(&self, link_index: u32) -> Result<Vec<LinkAddress>> {
+        let mut message = AddressMessage::default();
+        message.header.index = link_index;
+        let addresses = (self.0).list(libc::RTM_GETADDR, &encode(&message), LinkAddress::decode);
+        tolerating(&[libc::ENODEV], addresses).doing("list this host's addresses")
+    }
+
+    fn link_of(&self, address: Option<LinkAddress>) -> Result<Option<Link>> {
+        address.map_or(Ok(None), |address| self.link_at(address.link_index))
+    }
+
+    fn link(&self, query: &LinkMessage) -> Result<Option<Link>> {
+        let request = netlink::request(libc::RTM_GETLINK, 0, &encode(query));
+        let links = tolerating(&[libc::ENODEV], self.0.query(&request, Link::decode));
+        Ok(links.doing("look up a network interface")?.pop())
+    }
+}
+
+/// Every address of this host. It needs no privilege and no runtime.
+pub fn local_addresses() -> Result<Vec<IpAddr>> {
+    let addresses = Netlink::open()?.addresses()?;
+    Ok(addresses.iter().map(|address| address.ip).collect())
+}
+
+fn encode(message: &impl Emitable) -> Vec<u8> {
+    let mut bytes = vec![0; message.buffer_len()];
+    message.emit(&mut bytes);
+    bytes
+}
