@@ -4,32 +4,34 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use base64::Engine;
-use http_body_util::Full;
+use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::{Bytes, Incoming};
 use hyper::header::{self, HeaderName, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Method, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
-use ring::digest::{SHA256, digest};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::link::Link;
-use super::{accept, metrics};
+use super::login::{self, Forms};
+use super::{accept, csv, metrics, page};
 use crate::config::Admin;
-use crate::model::{BackendStatus, Status};
+use crate::model::{BackendStatus, Outcome, Status};
 
 pub const MAX_CONNECTIONS: usize = 64;
 const MAX_HEAD_BYTES: usize = 32 << 10;
-const HEAD_TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_BODY_BYTES: usize = 4 << 10;
+/// The time to send a request's head, and again its body.
+const READ_TIMEOUT: Duration = Duration::from_secs(5);
 /// A connection carries one request, and ends by this time whatever its client does.
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(30);
 /// Requests other than probes take turns, which bounds a flood's CPU and its password guesses.
 const REQUEST_SPACING: Duration = Duration::from_millis(5);
 
+const SEPARATORS: [char; 3] = [';', '?', '&'];
 const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
 
 type Request = hyper::Request<Incoming>;
@@ -37,6 +39,7 @@ type Response = hyper::Response<Full<Bytes>>;
 
 struct Server {
     link: Arc<Link>,
+    forms: Forms,
     started: SystemTime,
     next_turn: Mutex<Instant>,
 }
@@ -44,6 +47,7 @@ struct Server {
 pub async fn serve(listener: TcpListener, link: Arc<Link>) {
     let server = Arc::new(Server {
         link,
+        forms: Forms::new(),
         started: SystemTime::now(),
         next_turn: Mutex::new(Instant::now()),
     });
@@ -60,6 +64,9 @@ enum Route {
     Ready,
     Metrics,
     Status,
+    Page,
+    Csv,
+    Root,
     Unknown,
 }
 
@@ -74,7 +81,12 @@ impl Route {
             "/metrics" => Self::Metrics,
             "/status" => Self::Status,
             _ if monitor == Some(path) || monitor == Some(target) => Self::Live,
-            _ => Self::Unknown,
+            _ => match page_options(target, &admin.stats_path) {
+                Some(options) if options.split(SEPARATORS).any(|o| o == "csv") => Self::Csv,
+                Some(_) => Self::Page,
+                None if path == "/" => Self::Root,
+                None => Self::Unknown,
+            },
         }
     }
 
@@ -83,13 +95,14 @@ impl Route {
     }
 
     fn needs_login(self) -> bool {
-        matches!(self, Self::Status)
+        matches!(self, Self::Status | Self::Page | Self::Csv)
     }
 
     fn methods(self) -> &'static str {
         match self {
             // OPTIONS is what haproxy's `option httpchk` sends.
             Self::Live | Self::Ready => "GET, HEAD, OPTIONS",
+            Self::Page => "GET, HEAD, POST",
             _ => "GET, HEAD",
         }
     }
@@ -97,6 +110,13 @@ impl Route {
     fn allows(self, method: &Method) -> bool {
         self.methods().split(", ").any(|name| name == method)
     }
+}
+
+/// What follows the page's path, such as `;csv;norefresh`, if `target` is the page at all.
+fn page_options<'a>(target: &'a str, stats_path: &str) -> Option<&'a str> {
+    let rest = target.strip_prefix(stats_path.trim_end_matches('/'))?;
+    let options = rest.trim_start_matches('/');
+    (options.is_empty() || options.starts_with(SEPARATORS)).then_some(options)
 }
 
 impl Server {
@@ -110,7 +130,7 @@ impl Server {
         });
         let connection = http1::Builder::new()
             .timer(TokioTimer::new())
-            .header_read_timeout(HEAD_TIMEOUT)
+            .header_read_timeout(READ_TIMEOUT)
             .max_buf_size(MAX_HEAD_BYTES)
             .keep_alive(false)
             .half_close(true)
@@ -133,7 +153,7 @@ impl Server {
             let response = text(StatusCode::METHOD_NOT_ALLOWED, "method not allowed");
             return Ok(with(response, header::ALLOW, route.methods()));
         }
-        if route.needs_login() && !is_logged_in(&request, &config.admin) {
+        if route.needs_login() && !login::admits(request.headers(), &config.admin) {
             let advice = "log in with `admin.user` and `admin.password`";
             let challenge = r#"Basic realm="kubeha-lb", charset="UTF-8""#;
             let response = text(StatusCode::UNAUTHORIZED, advice);
@@ -153,11 +173,64 @@ impl Server {
                 let json = json.expect("a status has only text for keys");
                 reply(StatusCode::OK, "application/json", json + "\n")
             }
+            Route::Csv => {
+                let body = csv::render(&*status.await?, &config, csv::Rows::ALL);
+                reply(StatusCode::OK, PLAIN_TEXT, body)
+            }
+            Route::Page if request.method() == Method::POST => self.act(request).await?,
+            Route::Page => self.page(None).await?,
+            Route::Root => {
+                let response = text(StatusCode::FOUND, "see the status page");
+                with(response, header::LOCATION, &config.admin.stats_path)
+            }
             Route::Unknown => text(
                 StatusCode::NOT_FOUND,
                 "not found; try /metrics, /healthz, /readyz, /status or `admin.statsPath`",
             ),
         })
+    }
+
+    /// `outcome` is that of the button that was just pressed.
+    async fn page(&self, outcome: Option<Outcome>) -> Result<Response, String> {
+        let status = self.link.status().await?;
+        let has_login = login::is_configured(&self.link.config().admin);
+        let html = page::render(&status, has_login.then_some(&self.forms), outcome.as_ref());
+        let code = match outcome {
+            Some(Err(_)) => StatusCode::CONFLICT,
+            _ => StatusCode::OK,
+        };
+        let response = reply(code, "text/html; charset=utf-8", html);
+        Ok(with(
+            response,
+            header::CONTENT_SECURITY_POLICY,
+            &page::policy(),
+        ))
+    }
+
+    async fn act(&self, request: Request) -> Result<Response, String> {
+        if !login::is_configured(&self.link.config().admin) {
+            let advice =
+                "the page is read-only; set `admin.user` and `admin.password` to act from it";
+            return Ok(text(StatusCode::FORBIDDEN, advice));
+        }
+        let (head, body) = request.into_parts();
+        let body = match timeout(READ_TIMEOUT, Limited::new(body, MAX_BODY_BYTES).collect()).await {
+            Ok(Ok(body)) => body.to_bytes(),
+            Ok(Err(_)) => return Ok(text(StatusCode::PAYLOAD_TOO_LARGE, "the form is too large")),
+            Err(_) => {
+                return Ok(text(
+                    StatusCode::REQUEST_TIMEOUT,
+                    "the form came too slowly",
+                ));
+            }
+        };
+        match self
+            .forms
+            .read(&head.headers, &String::from_utf8_lossy(&body))
+        {
+            Ok(command) => self.page(Some(self.link.command(command).await)).await,
+            Err(refusal) => Ok(text(StatusCode::FORBIDDEN, refusal)),
+        }
     }
 
     async fn take_turn(&self) {
@@ -188,27 +261,6 @@ fn verdict(result: Result<(), &str>) -> Response {
     }
 }
 
-fn is_logged_in(request: &Request, admin: &Admin) -> bool {
-    let (Some(user), Some(password)) = (&admin.user, &admin.password) else {
-        return true;
-    };
-    let offered = || {
-        let value = request.headers().get(header::AUTHORIZATION)?;
-        let (scheme, encoded) = value.to_str().ok()?.split_once(' ')?;
-        let decoded = base64::engine::general_purpose::STANDARD.decode(encoded.trim());
-        decoded
-            .ok()
-            .filter(|_| scheme.eq_ignore_ascii_case("basic"))
-    };
-    let expected = format!("{user}:{}", password.expose());
-    offered().is_some_and(|offered| is_same_secret(&offered, expected.as_bytes()))
-}
-
-/// Compares digests, so that the time taken says nothing of how much of a guess was right.
-fn is_same_secret(offered: &[u8], expected: &[u8]) -> bool {
-    digest(&SHA256, offered).as_ref() == digest(&SHA256, expected).as_ref()
-}
-
 fn text(code: StatusCode, line: &str) -> Response {
     reply(code, PLAIN_TEXT, format!("{line}\n"))
 }
@@ -228,4 +280,37 @@ fn with(mut response: Response, name: HeaderName, value: &str) -> Response {
         response.headers_mut().insert(name, value);
     }
     response
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_page_is_found_under_the_paths_that_haproxy_users_have() {
+        for (stats_path, target, expected) in [
+            ("/stats", "/stats/", Route::Page),
+            ("/stats", "/stats;csv;norefresh", Route::Csv),
+            ("/stats", "/stats/;csv", Route::Csv),
+            ("/stats", "/statsx", Route::Unknown),
+            ("/stats", "/", Route::Root),
+            ("/stats/", "/stats", Route::Page),
+            ("/haproxy?stats", "/haproxy?stats;csv", Route::Csv),
+            ("/haproxy?stats", "/haproxy", Route::Unknown),
+            ("/", "/", Route::Page),
+            ("/", "/;csv", Route::Csv),
+            ("/", "/metrics", Route::Metrics),
+            ("/", "/favicon.ico", Route::Unknown),
+        ] {
+            let admin = Admin {
+                stats_path: stats_path.into(),
+                ..Admin::default()
+            };
+            assert_eq!(
+                Route::of(target, &admin),
+                expected,
+                "{target} under {stats_path}"
+            );
+        }
+    }
 }

@@ -3,10 +3,17 @@
 //! [`Command`](crate::model::Command).
 
 mod accept;
+pub mod control;
+mod csv;
+pub mod diagnosis;
 mod http;
-pub mod link;
+mod link;
 mod listeners;
+mod login;
 pub mod metrics;
+pub mod overview;
+mod page;
+pub mod terminal;
 pub mod words;
 
 use std::sync::Arc;
@@ -19,7 +26,7 @@ use crate::config::Config;
 use crate::model::Request;
 
 /// The most descriptors that admin connections hold at once.
-pub const MAX_CONNECTIONS: usize = http::MAX_CONNECTIONS + 32;
+pub const MAX_CONNECTIONS: usize = http::MAX_CONNECTIONS + control::MAX_CONNECTIONS;
 
 /// Serves until the daemon drops its end of `requests`. Needs a runtime with I/O and timers.
 pub async fn serve(
@@ -28,7 +35,7 @@ pub async fn serve(
     requests: mpsc::Sender<Request>,
 ) {
     let link = Arc::new(Link::new(config, requests));
-    let (tcp, _unix, _socket_file) = match listeners.register() {
+    let (tcp, unix, _socket_file) = match listeners.register() {
         Ok(parts) => parts,
         Err(error) => {
             return tracing::error!("cannot serve metrics or the control socket: {error}");
@@ -36,6 +43,7 @@ pub async fn serve(
     };
     tokio::select! {
         () = http::serve(tcp, link.clone()) => {}
+        () = control::serve(unix, link.clone()) => {}
         () = link.closed() => {}
     }
 }

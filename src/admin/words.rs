@@ -37,3 +37,43 @@ pub fn variant(value: impl serde::Serialize) -> String {
         _ => String::new(),
     }
 }
+
+/// The two largest units, such as `3d 4h` or `5m 10s`.
+pub fn duration(seconds: u64) -> String {
+    match seconds {
+        0..60 => format!("{seconds}s"),
+        60..3600 => format!("{}m {}s", seconds / 60, seconds % 60),
+        3600..86_400 => format!("{}h {}m", seconds / 3600, seconds / 60 % 60),
+        _ => format!("{}d {}h", seconds / 86_400, seconds / 3600 % 24),
+    }
+}
+
+pub fn bytes(count: u64) -> String {
+    let unit = (count.max(1).ilog2() / 10) as usize;
+    let scaled = count as f64 / (1_u64 << (10 * unit)) as f64;
+    let name = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"][unit];
+    format!("{scaled:.*} {name}", usize::from(unit > 0))
+}
+
+/// An RFC 3339 time without its fraction and zone.
+pub fn clock(time: &str) -> String {
+    time.get(..19).unwrap_or(time).replace('T', " ")
+}
+
+/// `1 backend`, `2 backends`.
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn quantities_take_the_unit_that_fits() {
+        let durations = [59, 60, 3599, 3600, 90_061].map(duration);
+        assert_eq!(durations, ["59s", "1m 0s", "59m 59s", "1h 0m", "1d 1h"]);
+        let sizes = [0, 1023, 1536, u64::MAX].map(bytes);
+        assert_eq!(sizes, ["0 B", "1023 B", "1.5 KiB", "16.0 EiB"]);
+    }
+}

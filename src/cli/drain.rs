@@ -1,8 +1,202 @@
 //! `kubeha-lb drain`
 
-#[derive(Debug, clap::Args)]
-pub struct Args {}
+use std::io::{self, Write};
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
 
-pub(super) fn run(_: &super::Global, _: Args) -> anyhow::Result<std::process::ExitCode> {
-    anyhow::bail!("this command is not built yet")
+use anyhow::{Context, bail, ensure};
+
+use super::Global;
+use super::status::{POLL_INTERVAL, Remote};
+use crate::admin::control::{Call, Client};
+use crate::admin::words::counted;
+use crate::config::Period;
+use crate::logging::printable;
+use crate::model::{AdminState, Channel, Status};
+
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The backend's name, as `status` lists it
+    backend: String,
+    /// Returns only when no node has a connection to it
+    #[arg(long)]
+    wait: bool,
+    /// The longest to wait; the backend stays drained after it
+    #[arg(long, value_name = "TIME", default_value = "5m", requires = "wait")]
+    timeout: Period,
+    /// Drains it even if no other backend is usable
+    #[arg(long)]
+    force: bool,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+pub(super) fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
+    let client = args.remote.client(global)?;
+    let done = client.command(&Call::SetState {
+        backend: args.backend.clone(),
+        state: AdminState::Drain,
+        force: args.force,
+    })?;
+    if !args.wait {
+        return args.remote.report(&done);
+    }
+    let _ = writeln!(io::stderr(), "{done}");
+    let empty = wait_until_empty(&client, &args.backend, args.timeout)?;
+    args.remote.report(&printable(&empty))
+}
+
+fn wait_until_empty(client: &Client, backend: &str, limit: Period) -> anyhow::Result<String> {
+    let deadline = Instant::now() + limit.0;
+    let mut next_note = Instant::now();
+    loop {
+        let pending = match client.status() {
+            Ok(status) => match progress(&status, backend)? {
+                Progress::Empty(message) => return Ok(message),
+                Progress::Pending(reasons) => printable(&reasons),
+            },
+            // The drain outlives a restart of the daemon, so the wait does too.
+            Err(error) => error.to_string(),
+        };
+        let now = Instant::now();
+        ensure!(
+            now < deadline,
+            "{backend} is drained, but not known to be empty after {limit}: {pending}; \
+             repeat this with a longer --timeout, or shorten `timeouts.drain`"
+        );
+        if now >= next_note {
+            let _ = writeln!(io::stderr(), "waiting: {pending}");
+            next_note = now + PROGRESS_INTERVAL;
+        }
+        std::thread::sleep(POLL_INTERVAL);
+    }
+}
+
+#[derive(Debug, PartialEq, Eq)]
+enum Progress {
+    Empty(String),
+    Pending(String),
+}
+
+/// An error means that waiting can't help.
+fn progress(status: &Status, name: &str) -> anyhow::Result<Progress> {
+    let local = status.backends.iter().find(|backend| backend.name == name);
+    let local = local.with_context(|| format!("a reload removed {name} during the wait"))?;
+    ensure!(
+        local.admin_state != AdminState::Enabled,
+        "{name} was undrained during the wait"
+    );
+    let holds = |node: &str, count| format!("{node} has {}", counted(count, "connection"));
+    let holder = status.vip.as_ref().and_then(|vip| vip.holder.as_deref());
+    let (mut pending, mut unseen) = (Vec::new(), Vec::new());
+    if local.connections > 0 {
+        pending.push(holds(&status.node, local.connections));
+    }
+    for peer in &status.peers {
+        let (node, is_holder) = (peer.name.as_str(), holder == Some(&peer.name));
+        match peer.view.as_ref().map(|view| view.backends.get(name)) {
+            Some(Some(view)) if view.admin_state == AdminState::Enabled => {
+                pending.push(format!("{node} has not applied the drain"));
+            }
+            Some(Some(view)) if view.connections > 0 => pending.push(holds(node, view.connections)),
+            Some(_) => {}
+            None if is_holder && peer.channel == Channel::Off => bail!(
+                "{node} holds the VIP, and without a peer channel the drain does not reach it; \
+                 run this on {node} too, or set `secret`"
+            ),
+            None if is_holder => pending.push(format!("{node} holds the VIP and is unreachable")),
+            None => unseen.push(node),
+        }
+    }
+    Ok(match (pending.is_empty(), unseen.is_empty()) {
+        (false, _) => Progress::Pending(pending.join(", ")),
+        (true, true) => Progress::Empty(format!("{name} is drained, and empty on every node")),
+        (true, false) => Progress::Empty(format!(
+            "{name} is drained, and empty on every node that reports; no word from {}",
+            unseen.join(", ")
+        )),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{BackendStatus, BackendView, NodeView, PeerStatus, VipStatus};
+
+    /// cp1's status, with `api` drained and empty there, and cp2 as described.
+    fn seen_from_cp1(holder: &str, channel: Channel, cp2: Option<(AdminState, u64)>) -> Status {
+        let view = |(admin_state, connections)| {
+            let api = BackendView {
+                admin_state,
+                connections,
+                ..BackendView::default()
+            };
+            NodeView {
+                backends: [("api".into(), api)].into(),
+                ..NodeView::default()
+            }
+        };
+        Status {
+            node: "cp1".into(),
+            vip: Some(VipStatus {
+                holder: Some(holder.into()),
+                ..VipStatus::default()
+            }),
+            backends: vec![BackendStatus {
+                name: "api".into(),
+                admin_state: AdminState::Drain,
+                ..BackendStatus::default()
+            }],
+            peers: vec![PeerStatus {
+                name: "cp2".into(),
+                address: [192, 0, 2, 12].into(),
+                channel,
+                reason: None,
+                clock_offset_seconds: None,
+                auth_failures: 0,
+                view: cp2.map(view),
+            }],
+            ..Status::default()
+        }
+    }
+
+    #[test]
+    fn the_wait_ends_only_on_the_holders_own_word() {
+        let pending = |text: &str| Progress::Pending(text.into());
+        for (channel, cp2, expected) in [
+            (
+                Channel::Up,
+                Some((AdminState::Enabled, 0)),
+                pending("cp2 has not applied the drain"),
+            ),
+            (
+                Channel::Up,
+                Some((AdminState::Drain, 2)),
+                pending("cp2 has 2 connections"),
+            ),
+            (
+                Channel::Down,
+                None,
+                pending("cp2 holds the VIP and is unreachable"),
+            ),
+            (
+                Channel::Up,
+                Some((AdminState::Drain, 0)),
+                Progress::Empty("api is drained, and empty on every node".into()),
+            ),
+        ] {
+            let status = seen_from_cp1("cp2", channel, cp2);
+            assert_eq!(progress(&status, "api").unwrap(), expected);
+        }
+        let error = progress(&seen_from_cp1("cp2", Channel::Off, None), "api").unwrap_err();
+        assert!(error.to_string().contains("run this on cp2 too"), "{error}");
+    }
+
+    #[test]
+    fn a_dead_backup_is_named_and_not_waited_for() {
+        let progress = progress(&seen_from_cp1("cp1", Channel::Down, None), "api").unwrap();
+        assert!(matches!(progress, Progress::Empty(text) if text.ends_with("no word from cp2")));
+    }
 }

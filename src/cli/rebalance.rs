@@ -1,8 +1,17 @@
 //! `kubeha-lb rebalance`
 
-#[derive(Debug, clap::Args)]
-pub struct Args {}
+use std::process::ExitCode;
 
-pub(super) fn run(_: &super::Global, _: Args) -> anyhow::Result<std::process::ExitCode> {
-    anyhow::bail!("this command is not built yet")
+use super::Global;
+use super::status::Remote;
+use crate::admin::control::Call;
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    remote: Remote,
+}
+
+pub(super) fn run(global: &Global, Args { remote }: Args) -> anyhow::Result<ExitCode> {
+    remote.report(&remote.client(global)?.command(&Call::Rebalance)?)
 }

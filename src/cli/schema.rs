@@ -1,8 +1,13 @@
 //! `kubeha-lb schema`
 
+use std::process::ExitCode;
+
+use super::{Global, print_json};
+
 #[derive(Debug, clap::Args)]
 pub struct Args {}
 
-pub(super) fn run(_: &super::Global, _: Args) -> anyhow::Result<std::process::ExitCode> {
-    anyhow::bail!("this command is not built yet")
+pub(super) fn run(_: &Global, _: Args) -> anyhow::Result<ExitCode> {
+    print_json(&crate::config::json_schema())?;
+    Ok(ExitCode::SUCCESS)
 }

@@ -1,8 +1,156 @@
-//! `kubeha-lb status`
+//! `kubeha-lb status`, and the flags that every command to a running daemon shares.
+
+use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use anyhow::bail;
+
+use super::{Global, Output, print, print_json};
+use crate::admin::control::{Client, Unanswered};
+use crate::admin::diagnosis::Diagnosis;
+use crate::admin::overview::{Overview, seconds_since_1970};
+use crate::admin::terminal::{self, Pen};
+use crate::config::Period;
+use crate::model::{BackendStatus, Status};
+
+pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(200);
+const WATCH_INTERVAL: Duration = Duration::from_secs(1);
+const CLEAR_SCREEN: &str = "\x1b[H\x1b[J";
 
 #[derive(Debug, clap::Args)]
-pub struct Args {}
+pub(super) struct Remote {
+    /// The daemon's control socket [default: `admin.socket` in the config]
+    #[arg(long, value_name = "PATH")]
+    socket: Option<PathBuf>,
+    /// The form of the result
+    #[arg(short, long, value_enum, default_value_t = Output::Text)]
+    output: Output,
+}
 
-pub(super) fn run(_: &super::Global, _: Args) -> anyhow::Result<std::process::ExitCode> {
-    anyhow::bail!("this command is not built yet")
+impl Remote {
+    pub fn client(&self, global: &Global) -> anyhow::Result<Client> {
+        match &self.socket {
+            Some(socket) => Ok(Client::new(socket)),
+            None => Client::from_config_file(&global.config),
+        }
+    }
+
+    /// Prints what a command did.
+    pub fn report(&self, message: &str) -> anyhow::Result<ExitCode> {
+        match self.output {
+            Output::Text => print(message)?,
+            Output::Json => print_json(&serde_json::json!({ "message": message }))?,
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+#[derive(Debug, clap::Args)]
+#[command(group = clap::ArgGroup::new("wait").args(["wait_ready", "wait_vip"]).multiple(true))]
+pub struct Args {
+    /// Shows the status anew each second; as JSON, one object on each line
+    #[arg(short, long, conflicts_with = "wait")]
+    watch: bool,
+    /// Waits until the daemon runs, a node holds the VIP and a backend is usable
+    #[arg(long)]
+    wait_ready: bool,
+    /// Waits until the daemon runs and a node holds the VIP, as `kubeadm init` needs
+    #[arg(long)]
+    wait_vip: bool,
+    /// The longest to wait
+    #[arg(long, value_name = "TIME", default_value = "2m", requires = "wait")]
+    timeout: Period,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+pub(super) fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
+    let client = args.remote.client(global)?;
+    if args.watch {
+        return watch(global, &client, args.remote.output);
+    }
+    let is_waiting = args.wait_ready || args.wait_vip;
+    let lack = |status: &Status| lack(status, args.wait_ready).filter(|_| is_waiting);
+    let deadline = Instant::now() + args.timeout.0;
+    let mut answer = client.status();
+    while is_waiting && Instant::now() < deadline {
+        match &answer {
+            Ok(status) if lack(status).is_none() => break,
+            Err(Unanswered::Forbidden(_)) => break,
+            _ => std::thread::sleep(POLL_INTERVAL),
+        }
+        answer = client.status();
+    }
+    let shown = Shown::of(global, answer);
+    match args.remote.output {
+        Output::Text => print(&shown.text())?,
+        Output::Json => print_json(&shown)?,
+    }
+    match shown {
+        Shown::Status(status) => match lack(&status) {
+            Some(lack) => bail!("not ready after {}: {lack}", args.timeout),
+            None => Ok(ExitCode::SUCCESS),
+        },
+        Shown::Diagnosis(diagnosis) => bail!(diagnosis.error),
+    }
+}
+
+/// What a wait is still waiting for.
+fn lack(status: &Status, needs_backend: bool) -> Option<&'static str> {
+    if !status.live {
+        Some("the relay or the election is stuck; read the daemon's log")
+    } else if status.vip.as_ref().is_some_and(|vip| vip.holder.is_none()) {
+        Some("no node is known to hold the VIP; the status above says why")
+    } else if needs_backend && !status.backends.iter().any(BackendStatus::is_usable) {
+        Some("no backend is usable; the status above says why")
+    } else {
+        None
+    }
+}
+
+#[derive(serde::Serialize)]
+#[serde(untagged)]
+enum Shown {
+    Status(Box<Status>),
+    Diagnosis(Diagnosis),
+}
+
+impl Shown {
+    fn of(global: &Global, answer: Result<Status, Unanswered>) -> Self {
+        match answer {
+            Ok(status) => Self::Status(Box::new(status)),
+            Err(error) => Self::Diagnosis(Diagnosis::make(&global.config, &error)),
+        }
+    }
+
+    fn text(&self) -> String {
+        let pen = Pen::for_stdout();
+        match self {
+            Self::Status(status) => {
+                terminal::render(&Overview::of(status, seconds_since_1970()), pen)
+            }
+            Self::Diagnosis(diagnosis) => diagnosis.render(pen),
+        }
+    }
+}
+
+/// Goes on while the daemon is away, and ends when the reader leaves.
+fn watch(global: &Global, client: &Client, output: Output) -> anyhow::Result<ExitCode> {
+    loop {
+        let shown = Shown::of(global, client.status());
+        let frame = match output {
+            Output::Json => serde_json::to_string(&shown)? + "\n",
+            Output::Text if io::stdout().is_terminal() => format!("{CLEAR_SCREEN}{}", shown.text()),
+            Output::Text => shown.text() + "\n",
+        };
+        match io::stdout().write_all(frame.as_bytes()) {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+                return Ok(ExitCode::SUCCESS);
+            }
+            result => result?,
+        }
+        std::thread::sleep(WATCH_INTERVAL);
+    }
 }

@@ -1,8 +1,26 @@
 //! `kubeha-lb undrain`
 
-#[derive(Debug, clap::Args)]
-pub struct Args {}
+use std::process::ExitCode;
 
-pub(super) fn run(_: &super::Global, _: Args) -> anyhow::Result<std::process::ExitCode> {
-    anyhow::bail!("this command is not built yet")
+use super::Global;
+use super::status::Remote;
+use crate::admin::control::Call;
+use crate::model::AdminState;
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The backend's name, as `status` lists it
+    backend: String,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+pub(super) fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
+    let call = Call::SetState {
+        backend: args.backend,
+        state: AdminState::Enabled,
+        force: false,
+    };
+    args.remote
+        .report(&args.remote.client(global)?.command(&call)?)
 }

@@ -1,0 +1,193 @@
+//! Carries out what the control socket was told, and words the answer as haproxy would.
+
+use std::fmt::Write;
+use std::net::IpAddr;
+
+use super::grammar::{Action, HELP, MAX_WEIGHT};
+use super::{Call, Order, Reply};
+use crate::admin::csv::{self, PROXY_ID, PROXY_NAME};
+use crate::admin::link::Link;
+use crate::config::Config;
+use crate::logging::{self, printable};
+use crate::model::{AdminState, Channel, Command, Health, Status};
+
+pub async fn call(link: &Link, call: Result<Call, String>) -> Reply {
+    let command = match call {
+        Err(error) => return Reply::Error(error),
+        Ok(Call::Status) => {
+            return match link.status().await {
+                Ok(status) => Reply::Status(Box::new(Status::clone(&status))),
+                Err(error) => Reply::Error(error),
+            };
+        }
+        Ok(Call::SetState {
+            backend,
+            state,
+            force,
+        }) => Command::SetState {
+            backend,
+            state,
+            force,
+        },
+        Ok(Call::Rebalance) => Command::Rebalance,
+        Ok(Call::StepDown { to }) => Command::StepDown { to },
+    };
+    link.command(command)
+        .await
+        .map_or_else(Reply::Error, Reply::Done)
+}
+
+/// Whole lines. A change that succeeds has none, which is what haproxy's scripts test for.
+pub async fn order(link: &Link, order: Order) -> String {
+    let answer = try_order(link, order).await;
+    answer.unwrap_or_else(|refusal| printable(&refusal) + "\n")
+}
+
+async fn try_order(link: &Link, order: Order) -> Result<String, String> {
+    let config = link.config();
+    let status = link.status();
+    Ok(match order {
+        Order::Nothing | Order::Prompt | Order::Quit => String::new(),
+        Order::Help => format!("The following commands are valid at this level:{HELP}\n"),
+        Order::ShowVersion => format!("{}\n", status.await?.version),
+        Order::ShowBackend => format!("# name\n{PROXY_NAME}\n"),
+        Order::ShowInfo => info(&*status.await?),
+        Order::ShowServersState => servers_state(&*status.await?, &config),
+        Order::ShowStat(rows) => csv::render(&*status.await?, &config, rows),
+        Order::ShowTables => table_heading(PROXY_NAME, &*status.await?),
+        Order::ShowTable { name, key } => table(link, &name, key).await?,
+        Order::Server { server, action } => {
+            on_server(link, &*status.await?, &server, action).await?
+        }
+    })
+}
+
+async fn on_server(
+    link: &Link,
+    status: &Status,
+    server: &str,
+    action: Action,
+) -> Result<String, String> {
+    let by_id = || {
+        let id: usize = server.strip_prefix('#')?.parse().ok()?;
+        status.backends.get(id.checked_sub(1)?)
+    };
+    let by_name = status.backends.iter().find(|b| b.name == server);
+    let found = by_name.or_else(by_id).ok_or("No such server.")?;
+    let initial = initial_weight(&link.config(), &found.name);
+    let backend = found.name.clone();
+    let command = match action {
+        Action::GetWeight => return Ok(format!("{} (initial {initial})\n", found.weight)),
+        Action::SetWeight(weight) => Command::SetWeight { backend, weight },
+        Action::SetWeightPercent(percent) => {
+            let weight = u32::from(initial) * u32::from(percent) / 100;
+            let weight = weight.min(MAX_WEIGHT.into()) as u16;
+            Command::SetWeight { backend, weight }
+        }
+        Action::SetState { state, force } => Command::SetState {
+            backend,
+            state,
+            force,
+        },
+        Action::ShutdownSessions => Command::CloseConnections { backend },
+    };
+    link.command(command).await.map(|_| String::new())
+}
+
+fn initial_weight(config: &Config, name: &str) -> u16 {
+    let backend = config.backends.iter().find(|backend| backend.name == name);
+    backend.map_or(1, |backend| backend.weight)
+}
+
+fn info(status: &Status) -> String {
+    let (frontend, up) = (&status.frontend, status.uptime_seconds);
+    let (days, hours, minutes) = (up / 86_400, up / 3600 % 24, up / 60 % 60);
+    let connected = status
+        .peers
+        .iter()
+        .filter(|peer| peer.channel == Channel::Up);
+    let bytes_out = status.backends.iter().map(|b| b.bytes_from_backend);
+    let fields = [
+        ("Name", "kubeha-lb".to_owned()),
+        ("Version", status.version.clone()),
+        ("Nbthread", frontend.threads.to_string()),
+        ("Nbproc", "1".to_owned()),
+        ("Process_num", "1".to_owned()),
+        ("Pid", status.pid.to_string()),
+        (
+            "Uptime",
+            format!("{days}d {hours}h{minutes:02}m{:02}s", up % 60),
+        ),
+        ("Uptime_sec", up.to_string()),
+        ("Maxconn", frontend.connections_limit.to_string()),
+        ("Hard_maxconn", frontend.connections_limit.to_string()),
+        ("CurrConns", frontend.connections.to_string()),
+        ("CumConns", frontend.connections_total.to_string()),
+        ("node", printable(&status.node)),
+        ("ConnectedPeers", connected.count().to_string()),
+        ("DroppedLogs", logging::dropped_lines().to_string()),
+        ("TotalBytesOut", bytes_out.sum::<u64>().to_string()),
+    ];
+    fields
+        .map(|(name, value)| format!("{name}: {value}\n"))
+        .concat()
+}
+
+/// The columns of haproxy's state file up to the port. Those of its checks' internals are zero.
+fn servers_state(status: &Status, config: &Config) -> String {
+    let mut text = "1\n# be_id be_name srv_id srv_name srv_addr srv_op_state srv_admin_state \
+                    srv_uweight srv_iweight srv_time_since_last_change srv_check_status \
+                    srv_check_result srv_check_health srv_check_state srv_agent_state \
+                    bk_f_forced_id srv_f_forced_id srv_fqdn srv_port\n"
+        .to_owned();
+    for (id, backend) in (1..).zip(&status.backends) {
+        let running =
+            backend.health == Health::Ready && backend.admin_state != AdminState::Maintenance;
+        let admin_flags = match backend.admin_state {
+            AdminState::Enabled => 0,
+            AdminState::Maintenance => 1,
+            AdminState::Drain => 8,
+        };
+        let dialled = backend.resolved.or_else(|| backend.address.parse().ok());
+        let _ = writeln!(
+            text,
+            "{PROXY_ID} {PROXY_NAME} {id} {} {} {} {admin_flags} {} {} {} 0 0 0 0 0 0 0 - {}",
+            printable(&backend.name),
+            dialled.map_or("-".to_owned(), |address| address.ip().to_string()),
+            if running { 2 } else { 0 },
+            backend.weight,
+            initial_weight(config, &backend.name),
+            backend.check.seconds_since_change,
+            dialled.map_or(0, |address| address.port()),
+        );
+    }
+    text
+}
+
+fn table_heading(name: &str, status: &Status) -> String {
+    let (size, used) = (status.frontend.stick_size, status.frontend.stick_entries);
+    format!(
+        "# table: {}, type: ip, size:{size}, used:{used}\n",
+        printable(name)
+    )
+}
+
+async fn table(link: &Link, name: &str, key: Option<IpAddr>) -> Result<String, String> {
+    let status = link.status().await?;
+    let mut text = table_heading(name, &status);
+    let entries = link.stick_table().await?.into_iter();
+    let wanted = entries.filter(|entry| key.is_none_or(|key| key == entry.client));
+    // Where haproxy prints an entry's place in memory, this prints its number.
+    for (number, entry) in (1..).zip(wanted) {
+        let index = status.backends.iter().position(|b| b.name == entry.backend);
+        let _ = writeln!(
+            text,
+            "{number:#014x}: key={} use=0 exp={} server_id={} server_key={}",
+            entry.client,
+            entry.expires_in_ms,
+            index.map_or(0, |index| index + 1),
+            printable(&entry.backend),
+        );
+    }
+    Ok(text)
+}

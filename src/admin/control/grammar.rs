@@ -1,0 +1,260 @@
+//! Reads a line from the control socket. No I/O.
+
+use std::net::IpAddr;
+
+use super::Call;
+use crate::admin::csv::Rows;
+use crate::model::AdminState;
+
+pub const MAX_WEIGHT: u16 = 256;
+
+pub const HELP: &str = "
+  show info                               : this process
+  show stat [<proxy> <type> <id>]         : counters as CSV
+  show servers state                      : each server's state
+  show table [<name> [key <address>]]     : the stick table
+  show backend | show version             : the proxy's name; the version
+  get weight <bk>/<srv>                   : a server's weight
+  set server <bk>/<srv> weight <n>[%]     : change it, on every node
+  set server <bk>/<srv> state ready|drain|maint [force]
+                                          : change its state, on every node
+  enable server <bk>/<srv>                : the same as state ready
+  disable server <bk>/<srv> [force]       : the same as state maint
+  shutdown sessions server <bk>/<srv>     : close its connections, on every node
+  prompt | quit | help                    : stay connected; leave; this list";
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Line {
+    Call(Result<Call, String>),
+    /// Each of the commands between semicolons, or what is wrong with it.
+    Orders(Vec<Result<Order, String>>),
+}
+
+/// One of haproxy's commands. What haproxy calls a server is a backend everywhere else here.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Order {
+    Help,
+    Prompt,
+    Quit,
+    /// A blank line, or a setting that has no effect here.
+    Nothing,
+    ShowInfo,
+    ShowVersion,
+    ShowBackend,
+    ShowServersState,
+    ShowStat(Rows),
+    ShowTables,
+    ShowTable {
+        name: String,
+        key: Option<IpAddr>,
+    },
+    Server {
+        server: String,
+        action: Action,
+    },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Action {
+    GetWeight,
+    SetWeight(u16),
+    /// Of the weight in the config.
+    SetWeightPercent(u16),
+    SetState {
+        state: AdminState,
+        force: bool,
+    },
+    ShutdownSessions,
+}
+
+pub fn parse(line: &str) -> Line {
+    let line = line.trim_start_matches('\u{feff}').trim();
+    if line.starts_with('{') {
+        return Line::Call(serde_json::from_str(line).map_err(|error| {
+            format!("the daemon does not know this call ({error}); use the CLI of its own release")
+        }));
+    }
+    let order = |words: &Vec<String>| order(&words.iter().map(String::as_str).collect::<Vec<_>>());
+    Line::Orders(split(line).iter().map(order).collect())
+}
+
+/// The words of each command. A backslash makes the next character ordinary.
+fn split(line: &str) -> Vec<Vec<String>> {
+    let (mut commands, mut words, mut word) = (Vec::new(), Vec::new(), String::new());
+    let mut characters = line.chars();
+    loop {
+        match characters.next() {
+            Some('\\') => word.extend(characters.next()),
+            Some(c) if c != ';' && !c.is_whitespace() => word.push(c),
+            separator => {
+                if !word.is_empty() {
+                    words.push(std::mem::take(&mut word));
+                }
+                let ends_command = matches!(separator, Some(';') | None);
+                if ends_command && !words.is_empty() {
+                    commands.push(std::mem::take(&mut words));
+                }
+                if separator.is_none() {
+                    break;
+                }
+            }
+        }
+    }
+    if commands.is_empty() {
+        commands.push(Vec::new());
+    }
+    commands
+}
+
+fn order(words: &[&str]) -> Result<Order, String> {
+    match words {
+        [] | ["set", "timeout", "cli", _] => Ok(Order::Nothing),
+        ["help", ..] => Ok(Order::Help),
+        ["prompt"] => Ok(Order::Prompt),
+        ["quit"] => Ok(Order::Quit),
+        ["show", "info"] => Ok(Order::ShowInfo),
+        ["show", "version"] => Ok(Order::ShowVersion),
+        ["show", "backend"] => Ok(Order::ShowBackend),
+        ["show", "servers", "state"] | ["show", "servers", "state", _] => {
+            Ok(Order::ShowServersState)
+        }
+        ["show", "stat", filter @ ..] => rows(filter).map(Order::ShowStat),
+        ["show", "table"] => Ok(Order::ShowTables),
+        ["show", "table", name, filter @ ..] => Ok(Order::ShowTable {
+            name: (*name).to_owned(),
+            key: table_key(filter)?,
+        }),
+        ["get", "weight", target] => on(target, Action::GetWeight),
+        ["set", "weight", target, value] | ["set", "server", target, "weight", value] => {
+            on(target, weight(value)?)
+        }
+        ["set", "server", target, "state", rest @ ..] => on(target, state(rest)?),
+        ["enable", "server", target] => on(target, state(&["ready"])?),
+        ["disable", "server", target, rest @ ..] => {
+            on(target, state(&[&["maint"], rest].concat())?)
+        }
+        ["shutdown", "sessions", "server", target] => on(target, Action::ShutdownSessions),
+        _ => Err(format!(
+            "Unknown command. Please enter one of the following commands only:{HELP}"
+        )),
+    }
+}
+
+/// There is one proxy, so any name will do for it, and scripts written for haproxy keep theirs.
+fn on(target: &str, action: Action) -> Result<Order, String> {
+    match target.split_once('/') {
+        Some((_proxy, server)) if !server.is_empty() => {
+            let server = server.to_owned();
+            Ok(Order::Server { server, action })
+        }
+        _ => Err("Require 'backend/server'.".into()),
+    }
+}
+
+fn state(words: &[&str]) -> Result<Action, String> {
+    let (words, force) = match words {
+        [words @ .., "force" | "--force"] => (words, true),
+        _ => (words, false),
+    };
+    let state = match words {
+        ["ready"] => AdminState::Enabled,
+        ["drain"] => AdminState::Drain,
+        ["maint"] => AdminState::Maintenance,
+        _ => return Err("'set server <srv> state' expects 'ready', 'drain' and 'maint'.".into()),
+    };
+    Ok(Action::SetState { state, force })
+}
+
+fn weight(text: &str) -> Result<Action, String> {
+    let action = match text.strip_suffix('%') {
+        Some(percent) => percent.parse().ok().map(Action::SetWeightPercent),
+        None => text
+            .parse()
+            .ok()
+            .filter(|weight| *weight <= MAX_WEIGHT)
+            .map(Action::SetWeight),
+    };
+    action
+        .ok_or_else(|| format!("Absolute weight can only be between 0 and {MAX_WEIGHT} inclusive."))
+}
+
+fn rows(filter: &[&str]) -> Result<Rows, String> {
+    let rows = match filter {
+        [] => Some(Rows::ALL),
+        [_proxy, kinds, id] => {
+            kinds
+                .parse()
+                .ok()
+                .zip(id.parse().ok())
+                .map(|(kinds, id): (i32, i32)| Rows {
+                    frontend: kinds & 1 != 0,
+                    backend: kinds & 2 != 0,
+                    servers: kinds & 4 != 0,
+                    server_id: id.try_into().ok(),
+                })
+        }
+        _ => None,
+    };
+    rows.ok_or_else(|| "'show stat' gives only CSV, and takes only '<proxy> <type> <id>'.".into())
+}
+
+fn table_key(filter: &[&str]) -> Result<Option<IpAddr>, String> {
+    match filter {
+        [] => Ok(None),
+        ["key", key] => match key.parse::<IpAddr>() {
+            Ok(address) => Ok(Some(address.to_canonical())),
+            Err(_) => Err("Invalid key; write an IP address.".into()),
+        },
+        _ => Err("'show table <name>' takes only 'key <address>'.".into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn orders(line: &str) -> Vec<Result<Order, String>> {
+        match parse(line) {
+            Line::Orders(orders) => orders,
+            Line::Call(call) => panic!("{line} was read as {call:?}"),
+        }
+    }
+
+    #[test]
+    fn a_line_is_read_as_people_type_it() {
+        let expected = [Ok(Order::ShowInfo), Ok(Order::ShowStat(Rows::ALL))];
+        for line in [
+            "show info;show stat",
+            "\u{feff} show\t info ; show stat -1 -1 -1;\r\n",
+        ] {
+            assert_eq!(orders(line), expected, "{line:?}");
+        }
+    }
+
+    #[test]
+    fn a_server_may_have_any_name() {
+        let (server, action) = ("a/b;c".to_owned(), Action::GetWeight);
+        assert_eq!(
+            orders(r"get weight old_name/a/b\;c"),
+            [Ok(Order::Server { server, action })]
+        );
+    }
+
+    #[test]
+    fn a_mistyped_command_changes_nothing() {
+        for line in [
+            "disable server cp1",
+            "disable server b/",
+            "disable server b/cp1 now",
+            "set server b/cp1 state",
+            "set server b/cp1 state force",
+            "set server b/cp1 weight 257",
+            "set server b/cp1 weight -1",
+            "set server b/cp1 weight %",
+            "show stat typed",
+            "show table t key cp1",
+        ] {
+            assert!(matches!(orders(line)[..], [Err(_)]), "{line}");
+        }
+    }
+}

@@ -1,0 +1,30 @@
+//! What the CLI and the daemon say to each other: one JSON object on a line, each way. The two may
+//! be of different releases, so fields are only ever added.
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{AdminState, Status};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "command", rename_all = "kebab-case")]
+pub enum Call {
+    Status,
+    SetState {
+        backend: String,
+        state: AdminState,
+        #[serde(default)]
+        force: bool,
+    },
+    Rebalance,
+    StepDown {
+        to: Option<String>,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Reply {
+    Status(Box<Status>),
+    Done(String),
+    Error(String),
+}

@@ -1,0 +1,271 @@
+//! A status arranged for people: what the page and `kubeha-lb status` both show. No I/O.
+
+use std::fmt;
+use std::net::SocketAddr;
+
+use super::words::{self, counted};
+use crate::model::{
+    AdminState, BackendStatus, Channel, Health, PeerStatus, Role, Status, VipStatus,
+};
+
+/// A smaller difference between clocks is not worth a mention.
+const NOTABLE_CLOCK_OFFSET_SECONDS: f64 = 1.0;
+/// kubeadm's certificates last a year, and their end is a common outage.
+const NOTABLE_CERTIFICATE_DAYS: i64 = 30;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Tone {
+    Plain,
+    Good,
+    Warn,
+    Bad,
+}
+
+/// The page's class names.
+impl fmt::Display for Tone {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::Plain => "plain",
+            Self::Good => "good",
+            Self::Warn => "warn",
+            Self::Bad => "bad",
+        })
+    }
+}
+
+#[derive(Debug)]
+pub struct Overview<'a> {
+    pub status: &'a Status,
+    pub tone: Tone,
+    /// One word for the whole.
+    pub verdict: &'static str,
+    pub summary: String,
+    /// Each VIP with the port.
+    pub endpoints: String,
+    /// This node first.
+    pub nodes: Vec<NodeRow>,
+    pub backends: Vec<BackendRow<'a>>,
+    pub usable: usize,
+    /// On this node and every peer that reports.
+    pub connections: u64,
+}
+
+#[derive(Debug)]
+pub struct NodeRow {
+    pub name: String,
+    pub is_local: bool,
+    pub tone: Tone,
+    pub role: String,
+    pub priority: String,
+    pub connections: String,
+    pub detail: String,
+}
+
+#[derive(Debug)]
+pub struct BackendRow<'a> {
+    pub backend: &'a BackendStatus,
+    pub tone: Tone,
+    pub state: &'static str,
+    /// How long its health has been what it is.
+    pub since: String,
+    pub weight: String,
+    /// On this node and every peer that reports, since a backup has none of its own.
+    pub connections: u64,
+    pub detail: String,
+}
+
+impl<'a> Overview<'a> {
+    /// `now` is in seconds since 1970.
+    pub fn of(status: &'a Status, now: i64) -> Self {
+        let row = |backend| backend_row(status, backend, now);
+        let backends: Vec<_> = status.backends.iter().map(row).collect();
+        let peers = status.peers.iter().map(|peer| peer_row(status, peer));
+        let addresses = status.vip.iter().flat_map(|vip| &vip.addresses);
+        let endpoints = addresses.map(|ip| SocketAddr::new(*ip, status.port).to_string());
+        let (tone, verdict, summary) = judge(status);
+        Self {
+            status,
+            tone,
+            verdict,
+            summary,
+            endpoints: endpoints.collect::<Vec<_>>().join(", "),
+            nodes: [local_row(status)].into_iter().chain(peers).collect(),
+            usable: usable(status),
+            connections: backends.iter().map(|row| row.connections).sum(),
+            backends,
+        }
+    }
+}
+
+fn usable(status: &Status) -> usize {
+    status.backends.iter().filter(|b| b.is_usable()).count()
+}
+
+fn judge(status: &Status) -> (Tone, &'static str, String) {
+    let (usable, all) = (usable(status), status.backends.len());
+    let holder = status.vip.as_ref().map(|vip| vip.holder.as_deref());
+    let mut facts = Vec::new();
+    if !status.live {
+        facts.push("this node's relay or election is stuck".to_owned());
+    }
+    facts.extend(holder.map(|holder| match holder {
+        Some(name) => format!("{name} holds the VIP"),
+        None => "no node is known to hold the VIP".to_owned(),
+    }));
+    facts.push(format!(
+        "{usable} of {} usable",
+        counted(all as u64, "backend")
+    ));
+    let lost = status
+        .peers
+        .iter()
+        .filter(|p| p.channel == Channel::Down)
+        .count();
+    if lost > 0 {
+        facts.push(format!("{} unreachable", counted(lost as u64, "peer")));
+    }
+    if !status.alarms.is_empty() {
+        facts.push(counted(status.alarms.len() as u64, "alarm"));
+    }
+    let (tone, verdict) = if !status.live || usable == 0 || holder == Some(None) {
+        (Tone::Bad, "Failing")
+    } else if usable < all || lost > 0 || !status.alarms.is_empty() {
+        (Tone::Warn, "Degraded")
+    } else {
+        (Tone::Good, "Healthy")
+    };
+    (tone, verdict, facts.join(", "))
+}
+
+fn role_tone(role: Role) -> Tone {
+    match role {
+        Role::Holder => Tone::Good,
+        Role::Backup => Tone::Plain,
+        Role::Fault => Tone::Bad,
+    }
+}
+
+fn local_row(status: &Status) -> NodeRow {
+    let vip = status.vip.as_ref();
+    let detail = vip.map(|vip| {
+        format!(
+            "for {}: {}",
+            words::duration(vip.seconds_in_role),
+            vip.reason
+        )
+    });
+    NodeRow {
+        name: status.node.clone(),
+        is_local: true,
+        tone: vip.map_or(Tone::Good, |vip| role_tone(vip.role)),
+        role: vip.map_or("up".into(), |vip| vip.role.to_string()),
+        priority: vip.map_or("-".into(), |vip| vip.priority.to_string()),
+        connections: status.frontend.connections.to_string(),
+        detail: detail.unwrap_or_default(),
+    }
+}
+
+fn peer_row(status: &Status, peer: &PeerStatus) -> NodeRow {
+    let view = peer.view.as_ref();
+    let is_holder = |vip: &VipStatus| vip.holder.as_ref() == Some(&peer.name);
+    let (tone, role) = match (view, &status.vip) {
+        (Some(view), Some(_)) => (role_tone(view.role), view.role.to_string()),
+        (None, Some(vip)) if is_holder(vip) => (Tone::Good, Role::Holder.to_string()),
+        _ => match peer.channel {
+            Channel::Up => (Tone::Good, "up".into()),
+            Channel::Down => (Tone::Bad, "unreachable".into()),
+            Channel::Off => (Tone::Plain, "unknown".into()),
+        },
+    };
+    let mut notes = vec![match (&peer.reason, peer.channel) {
+        (Some(reason), _) => format!("{}: {reason}", peer.address),
+        (None, Channel::Off) => format!(
+            "{}: no peer channel; set `secret` to have one",
+            peer.address
+        ),
+        (None, _) => peer.address.to_string(),
+    }];
+    if let Some(view) = view {
+        notes.extend(view.leaving.then(|| "stepped down or stopping".to_owned()));
+        notes.extend((view.version != status.version).then(|| format!("runs {}", view.version)));
+    }
+    let offset = peer.clock_offset_seconds.unwrap_or_default();
+    if offset.abs() >= NOTABLE_CLOCK_OFFSET_SECONDS {
+        let direction = if offset > 0.0 { "ahead" } else { "behind" };
+        notes.push(format!(
+            "its clock is {} {direction}",
+            words::duration(offset.abs() as u64)
+        ));
+    }
+    let connections = view.map(|view| view.backends.values().map(|b| b.connections).sum::<u64>());
+    let priority = view
+        .filter(|_| status.vip.is_some())
+        .map(|view| view.priority);
+    NodeRow {
+        name: peer.name.clone(),
+        is_local: false,
+        tone,
+        role,
+        priority: priority.map_or("-".into(), |priority| priority.to_string()),
+        connections: connections.map_or("-".into(), |count| count.to_string()),
+        detail: notes.join("; "),
+    }
+}
+
+fn backend_row<'a>(status: &Status, backend: &'a BackendStatus, now: i64) -> BackendRow<'a> {
+    let views = status.peers.iter().filter_map(|peer| {
+        let view = peer.view.as_ref()?.backends.get(&backend.name)?;
+        Some((&peer.name, view))
+    });
+    let mut notes = vec![backend.check.reason.clone()];
+    if backend.admin_state != AdminState::Enabled {
+        notes.insert(0, "taken out by an operator".into());
+    }
+    for (peer, view) in views.clone() {
+        if view.health != backend.health && view.health != Health::Unchecked {
+            notes.push(format!("{peer} finds it {}", words::health(view.health)));
+        }
+    }
+    let seconds_left = backend
+        .check
+        .certificate_expiry
+        .map(|expiry| expiry.saturating_sub(now));
+    match seconds_left {
+        Some(..=0) => notes.push("its certificate has expired".into()),
+        Some(left) if left < NOTABLE_CERTIFICATE_DAYS * 86_400 => {
+            notes.push(format!(
+                "its certificate expires in {}",
+                words::duration(left as u64)
+            ));
+        }
+        _ => {}
+    }
+    notes.retain(|note| !note.is_empty());
+    BackendRow {
+        backend,
+        tone: match (backend.admin_state, backend.health) {
+            (AdminState::Enabled, Health::Ready) => Tone::Good,
+            (AdminState::Enabled, Health::Unchecked) => Tone::Plain,
+            (AdminState::Enabled, Health::NotReady | Health::Silent) => Tone::Bad,
+            (AdminState::Drain | AdminState::Maintenance, _) => Tone::Warn,
+        },
+        state: words::backend_state(backend),
+        since: match backend.admin_state {
+            AdminState::Enabled => words::duration(backend.check.seconds_since_change),
+            _ => "-".into(),
+        },
+        weight: format!(
+            "{}{}",
+            backend.weight,
+            if backend.backup { " (backup)" } else { "" }
+        ),
+        connections: backend.connections + views.map(|(_, view)| view.connections).sum::<u64>(),
+        detail: notes.join("; "),
+    }
+}
+
+/// The wall clock, for [`Overview::of`].
+pub fn seconds_since_1970() -> i64 {
+    let elapsed = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
+    elapsed.as_secs().cast_signed()
+}

@@ -1,0 +1,132 @@
+//! An overview as text for a terminal.
+
+use std::io::IsTerminal;
+
+use super::overview::{Overview, Tone};
+use super::words;
+use crate::logging::printable;
+
+const EVENTS_SHOWN: usize = 5;
+
+/// Styles text, and keeps it from driving the terminal itself.
+#[derive(Debug, Clone, Copy)]
+pub struct Pen {
+    colour: bool,
+}
+
+impl Pen {
+    pub fn for_stdout() -> Self {
+        let declined = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
+            || std::env::var_os("TERM").is_some_and(|term| term == "dumb");
+        let colour = std::io::stdout().is_terminal() && !declined;
+        Self { colour }
+    }
+
+    pub fn write(self, tone: Tone, text: &str) -> String {
+        let code = match tone {
+            Tone::Good if self.colour => 32,
+            Tone::Warn if self.colour => 33,
+            Tone::Bad if self.colour => 31,
+            _ => return printable(text),
+        };
+        format!("\x1b[1;{code}m{}\x1b[0m", printable(text))
+    }
+
+    /// Aligned columns. Each row's tone colours its second cell.
+    pub fn table<const N: usize>(
+        self,
+        heading: [&str; N],
+        rows: impl Iterator<Item = (Tone, [String; N])>,
+    ) -> String {
+        let heading = (Tone::Plain, heading.map(str::to_owned));
+        let rows: Vec<_> = [heading].into_iter().chain(rows).collect();
+        let width = |cell: &str| printable(cell).chars().count();
+        let widest = |column: usize| rows.iter().map(|(_, cells)| width(&cells[column])).max();
+        let widths: [usize; N] = std::array::from_fn(|column| widest(column).unwrap_or(0));
+        let mut text = String::new();
+        for (tone, cells) in &rows {
+            for (column, cell) in cells.iter().enumerate() {
+                text += &self.write(if column == 1 { *tone } else { Tone::Plain }, cell);
+                text += &" ".repeat(widths[column] - width(cell) + 2);
+            }
+            text.truncate(text.trim_end().len());
+            text.push('\n');
+        }
+        text
+    }
+}
+
+pub fn render(overview: &Overview, pen: Pen) -> String {
+    let status = overview.status;
+    let plain = |text: String| printable(&text) + "\n";
+    let mut text = pen.write(overview.tone, overview.verdict);
+    text += &plain(format!(": {}", overview.summary));
+    let service = match &status.vip {
+        Some(vip) => format!("VIP {} on {}", overview.endpoints, vip.interface),
+        None => format!("No VIP, balancing port {}", status.port),
+    };
+    let uptime = words::duration(status.uptime_seconds);
+    text += &plain(format!(
+        "{service}; kubeha-lb {}, up {uptime}",
+        status.version
+    ));
+    if status.frontend.rebalance_remaining > 0 {
+        let remaining = words::counted(status.frontend.rebalance_remaining, "connection");
+        text += &plain(format!("Rebalancing: {remaining} left to close"));
+    }
+
+    if !status.alarms.is_empty() {
+        text.push('\n');
+    }
+    for alarm in &status.alarms {
+        text += &pen.write(Tone::Bad, &format!("ALARM {}", words::variant(alarm.kind)));
+        text += &plain(format!(": {}", alarm.message));
+    }
+
+    let nodes = overview.nodes.iter().map(|node| {
+        let name = format!(
+            "{}{}",
+            node.name,
+            if node.is_local { " (this node)" } else { "" }
+        );
+        let cells = [
+            &name,
+            &node.role,
+            &node.priority,
+            &node.connections,
+            &node.detail,
+        ];
+        (node.tone, cells.map(String::clone))
+    });
+    text.push('\n');
+    text += &pen.table(["NODE", "ROLE", "PRIORITY", "CONNS", "DETAIL"], nodes);
+
+    let backends = overview.backends.iter().map(|row| {
+        let (name, address) = (&row.backend.name, &row.backend.address);
+        let connections = row.connections.to_string();
+        let cells = [
+            name,
+            row.state,
+            &row.since,
+            address,
+            &row.weight,
+            &connections,
+            &row.detail,
+        ];
+        (row.tone, cells.map(str::to_owned))
+    });
+    text.push('\n');
+    let heading = [
+        "BACKEND", "STATE", "FOR", "ADDRESS", "WEIGHT", "CONNS", "DETAIL",
+    ];
+    text += &pen.table(heading, backends);
+
+    let recent = &status.events[status.events.len().saturating_sub(EVENTS_SHOWN)..];
+    if !recent.is_empty() {
+        text += "\nRECENT EVENTS (UTC)\n";
+    }
+    for event in recent {
+        text += &plain(format!("{}  {}", words::clock(&event.time), event.message));
+    }
+    text
+}
