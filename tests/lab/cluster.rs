@@ -4,8 +4,9 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
-use kubeha_lb::model::{Channel, Role, Status};
+use kubeha_lb::model::{Channel, Status};
 use serde_json::{Value, json};
 
 use super::{
@@ -116,6 +117,20 @@ impl Cluster {
         self.client_host.client()
     }
 
+    /// A client with an address of its own, whose backend is not the apiserver on `node`.
+    #[track_caller]
+    pub fn client_not_stuck_to(&self, node: usize) -> Client {
+        let sources = self
+            .client_host
+            .add_client_addresses_like(self.service.ip(), 3)
+            .into_iter();
+        let mut clients = sources.map(|source| self.client().with_source(source));
+        let name = self.nodes[node].name();
+        let found =
+            clients.find(|client| client.backend(self.service).expect("the VIP serves") != name);
+        found.expect("round-robin gives three clients more than one backend")
+    }
+
     #[track_caller]
     pub fn traffic(&self) -> Traffic {
         Traffic::start(self.client(), self.service)
@@ -143,10 +158,28 @@ impl Cluster {
     pub fn holder_besides(&self, ignored: &[usize]) -> usize {
         let what = format!("exactly one node has the VIP, ignoring nodes {ignored:?}");
         wait_for(&what, || {
-            let mut holders = self.holders();
-            holders.retain(|holder| !ignored.contains(holder));
+            let holders = self.holders_besides(ignored);
             (holders.len() == 1).then(|| holders[0])
         })
+    }
+
+    /// As `holder_besides`, for a holder that has been the only one for a second.
+    #[track_caller]
+    pub fn steady_holder_besides(&self, ignored: &[usize]) -> usize {
+        let (mut seen, mut since) = (Vec::new(), Instant::now());
+        wait_for("one node keeps the VIP for a second", || {
+            let holders = self.holders_besides(ignored);
+            if holders != seen {
+                (seen, since) = (holders, Instant::now());
+            }
+            (seen.len() == 1 && since.elapsed().as_secs() >= 1).then(|| seen[0])
+        })
+    }
+
+    pub fn holders_besides(&self, ignored: &[usize]) -> Vec<usize> {
+        let mut holders = self.holders();
+        holders.retain(|holder| !ignored.contains(holder));
+        holders
     }
 
     #[track_caller]

@@ -206,20 +206,16 @@ impl Host {
     }
 
     pub fn address(&self) -> IpAddr {
-        Ipv4Addr::new(192, 0, 2, self.0.number).into()
+        self.address_like(VIP)
     }
 
     pub fn address6(&self) -> IpAddr {
-        let text = format!("2001:db8::{}", self.0.number);
-        text.parse().expect("three digits fit in a group")
+        self.address_like(VIP6)
     }
 
     /// This host's address in the family of `other`.
     pub fn address_like(&self, other: IpAddr) -> IpAddr {
-        match other {
-            IpAddr::V4(_) => self.address(),
-            IpAddr::V6(_) => self.address6(),
-        }
+        numbered(other, self.0.number)
     }
 
     /// It changes when the link is made anew.
@@ -327,7 +323,12 @@ impl Host {
 
     /// Adds `count` addresses from 192.0.2.150 up, to act as that many clients.
     pub fn add_client_addresses(&self, count: u8) -> Vec<IpAddr> {
-        let address = |index| Ipv4Addr::new(192, 0, 2, 150 + index).into();
+        self.add_client_addresses_like(VIP, count)
+    }
+
+    /// As `add_client_addresses`, in the family of `other`.
+    pub fn add_client_addresses_like(&self, other: IpAddr, count: u8) -> Vec<IpAddr> {
+        let address = |index| numbered(other, 150 + index);
         let addresses: Vec<IpAddr> = (0..count).map(address).collect();
         let lines: String = addresses.iter().copied().map(add_address).collect();
         self.ip(&lines);
@@ -417,4 +418,14 @@ fn add_address(address: IpAddr) -> String {
         IpAddr::V4(_) => format!("address replace {address}/24 dev {INTERFACE}\n"),
         IpAddr::V6(_) => format!("address replace {address}/64 dev {INTERFACE} nodad\n"),
     }
+}
+
+fn numbered(family: IpAddr, number: u8) -> IpAddr {
+    let prefix = if family.is_ipv4() {
+        "192.0.2."
+    } else {
+        "2001:db8::"
+    };
+    let address = format!("{prefix}{number}").parse();
+    address.expect("a byte fits in the last group")
 }

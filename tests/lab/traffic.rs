@@ -57,6 +57,13 @@ impl Traffic {
         });
     }
 
+    /// Whether the attempt that ended last was answered, within the last second.
+    pub fn is_flowing(&self) -> bool {
+        let attempts = self.shared.attempts.lock().expect("unpoisoned");
+        let last = attempts.last();
+        last.is_some_and(|last| last.result.is_ok() && last.finished.elapsed().as_secs() == 0)
+    }
+
     /// Waits for the attempts in flight.
     pub fn stop(mut self) -> Report {
         let stopped = Instant::now();
@@ -117,6 +124,23 @@ impl Report {
     pub fn failures(&self) -> Vec<&io::Error> {
         let results = self.attempts.iter().map(|attempt| attempt.result.as_ref());
         results.filter_map(Result::err).collect()
+    }
+
+    #[track_caller]
+    pub fn assert_none_failed(&self) {
+        let (failures, total) = (self.failures(), self.attempts.len());
+        assert!(
+            failures.is_empty(),
+            "of {total} requests, these failed: {failures:?}"
+        );
+    }
+
+    /// Whether all that failed were in flight at one moment. On an idle machine that is one
+    /// request at most, since each ends before the next starts.
+    pub fn lost_in_flight_together(&self) -> bool {
+        let failed = || self.attempts.iter().filter(|each| each.result.is_err());
+        let last_start = failed().map(|attempt| attempt.started).max();
+        last_start <= failed().map(|attempt| attempt.finished).min()
     }
 
     pub fn refusals(&self) -> usize {
