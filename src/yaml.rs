@@ -90,6 +90,14 @@ impl Node {
 pub struct SyntaxError {
     pub position: Position,
     pub message: String,
+    pub kind: SyntaxKind,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum SyntaxKind {
+    Malformed,
+    RepeatedKey,
+    PastLimit,
 }
 
 /// Parses every document that is not empty.
@@ -128,23 +136,34 @@ pub fn to_string<T: Serialize>(value: &T) -> String {
 
 fn syntax_error(error: serde_saphyr::Error) -> SyntaxError {
     use serde_saphyr::Error;
-    let message = match error.original_error() {
-        Error::DuplicateMappingKey { key: Some(key), .. } => format!("`{key}` is set twice"),
+    let rendered =
+        (error.original_error()).render_with_formatter(&serde_saphyr::UserMessageFormatter);
+    let cause = rendered.split(" at line ").next().unwrap_or_default();
+    let past_limit = || {
+        let message = format!(
+            "the file is past the limit of {MAX_DEPTH} levels, {MAX_NODES} values, \
+             {MAX_ALIASES} aliases or {} MiB of text",
+            MAX_SCALAR_BYTES >> 20
+        );
+        (SyntaxKind::PastLimit, message)
+    };
+    let (kind, message) = match error.original_error() {
+        Error::DuplicateMappingKey { key: Some(key), .. } => {
+            (SyntaxKind::RepeatedKey, format!("`{key}` is set twice"))
+        }
         Error::Budget { .. }
         | Error::AliasReplayLimitExceeded { .. }
         | Error::AliasExpansionLimitExceeded { .. }
-        | Error::AliasReplayStackDepthExceeded { .. } => format!(
-            "the file is past the limit of {MAX_DEPTH} levels, {MAX_NODES} values \
-             or {MAX_ALIASES} aliases"
-        ),
-        other => {
-            let text = other.render_with_formatter(&serde_saphyr::UserMessageFormatter);
-            let cause = text.split(" at line ").next().unwrap_or_default();
-            cause.to_owned()
-        }
+        | Error::AliasReplayStackDepthExceeded { .. } => past_limit(),
+        // The scanner looks ahead through brackets, and meets its own limit before ours.
+        _ if cause.contains("recursion limit") => past_limit(),
+        _ => (SyntaxKind::Malformed, cause.to_owned()),
     };
-    let position = error.location().map_or(Position::START, Position::from);
-    SyntaxError { position, message }
+    SyntaxError {
+        position: error.location().map_or(Position::START, Position::from),
+        message,
+        kind,
+    }
 }
 
 enum Parsed {

@@ -3,6 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::bail;
+use rustix::fs::{FileType, Mode, fchmod, fstat};
 
 use super::print;
 use crate::config::{self, Config, Node, OneOrMany, Secret, Vip};
@@ -47,6 +48,18 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
             .map(|error| format!("{}; {}", error.cause, error.fix));
         bail!("{}", errors.collect::<Vec<_>>().join("\n"));
     }
+    protect_redirected_output();
     print(&file)?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// Gives mode 0600 to a file that the shell has just made for `> FILE`, before a secret is in it.
+pub(super) fn protect_redirected_output() {
+    let stdout = std::io::stdout();
+    let is_new_file = fstat(&stdout).is_ok_and(|file| {
+        FileType::from_raw_mode(file.st_mode) == FileType::RegularFile && file.st_size == 0
+    });
+    if is_new_file && let Err(error) = fchmod(&stdout, Mode::RUSR | Mode::WUSR) {
+        eprintln!("warning: cannot make the output private: {error}; run chmod 600 on it");
+    }
 }

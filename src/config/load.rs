@@ -4,11 +4,11 @@ use std::path::Path;
 
 use anyhow::Context;
 
-use super::{Config, Problem, Report, Vrrp, shape, validate};
-use crate::yaml::{self, Node, Position, Value};
+use super::problem::MAX_PROBLEMS;
+use super::{Config, Problem, Report, Secret, Vrrp, hints, redact, shape, validate};
+use crate::yaml::{self, Node, Position};
 
 pub const MAX_FILE_BYTES: usize = 1 << 20;
-const MAX_PROBLEMS: usize = 20;
 
 #[derive(Debug, Clone)]
 pub struct Loaded {
@@ -22,6 +22,12 @@ pub fn load(path: &Path) -> anyhow::Result<Loaded> {
     let source = crate::text::read(path, MAX_FILE_BYTES).map_err(|error| match error.kind() {
         std::io::ErrorKind::NotFound => {
             anyhow::anyhow!("no such file; make one with `kubeha-lb init`, or pass --config FILE")
+        }
+        std::io::ErrorKind::PermissionDenied => {
+            anyhow::anyhow!("permission denied; it holds a secret, so run this with sudo")
+        }
+        std::io::ErrorKind::IsADirectory => {
+            anyhow::anyhow!("it is a directory; pass the file inside it")
         }
         _ => error.into(),
     });
@@ -42,7 +48,9 @@ pub fn parse(source: &str, file: &str) -> Result<Loaded, Report> {
     // Lines are quoted only once the structure says which of them hold secrets.
     let root = match only_document(source) {
         Ok(root) => root,
-        Err(problem) => {
+        Err(mut problem) => {
+            problem.suspect_lookalikes(source);
+            problem.finish(source, false);
             report.errors.push(problem);
             return Err(report);
         }
@@ -55,14 +63,16 @@ pub fn parse(source: &str, file: &str) -> Result<Loaded, Report> {
             false => report.warnings.push(problem),
         }
     }
-    let mut sensitive = Vec::new();
-    find_sensitive_lines(&root, false, &mut sensitive);
-    for problems in [&mut report.errors, &mut report.warnings] {
+    let sensitive = redact::sensitive_lines(&root);
+    for (problems, are_errors) in [(&mut report.errors, true), (&mut report.warnings, false)] {
         problems.sort_by_key(|problem| problem.position);
         problems.truncate(MAX_PROBLEMS);
-        problems
-            .iter_mut()
-            .for_each(|p| p.quote(source, &sensitive));
+        for problem in problems {
+            if are_errors {
+                problem.suspect_lookalikes(source);
+            }
+            problem.finish(source, !sensitive.contains(&problem.position.line));
+        }
     }
     match config {
         Some(config) if report.errors.is_empty() => Ok(Loaded { config, report }),
@@ -73,17 +83,7 @@ pub fn parse(source: &str, file: &str) -> Result<Loaded, Report> {
 fn only_document(source: &str) -> Result<Node, Problem> {
     let mut documents = yaml::parse(source)
         .map_err(|error| {
-            let line = source
-                .lines()
-                .nth(error.position.line - 1)
-                .unwrap_or_default();
-            let fix = if line.contains('\t') {
-                "indent with spaces, not tabs"
-            } else if error.message.contains("set twice") {
-                "keep one of them"
-            } else {
-                "check the indent, and quote a value that has any of `: # [ { * &`"
-            };
+            let fix = hints::syntax(&error, source);
             Problem::new(error.position, format!("not valid YAML: {error}"), fix)
         })?
         .into_iter();
@@ -124,6 +124,10 @@ fn build(root: &Node) -> Result<Config, Vec<Problem>> {
     }
     if json["backends"].is_null() {
         config.backends = dependent.backends;
+    }
+    // As the lines of `secretFile` are, so that the two spellings give one key.
+    for secret in &mut config.secret.0 {
+        *secret = Secret::new(secret.expose().trim());
     }
     for backend in config.backends.iter_mut().filter(|b| b.name.is_empty()) {
         backend.name = backend.address.to_string();
@@ -176,29 +180,4 @@ fn locate(root: &Node, path: &str) -> Position {
         }
     }
     node.position
-}
-
-/// Finds the lines under any key that looks like a secret's, misspelt or not.
-fn find_sensitive_lines(node: &Node, within_secret: bool, lines: &mut Vec<usize>) {
-    let looks_secret = |key: &str| {
-        let key = key.to_ascii_lowercase();
-        let resembles =
-            |word: &&str| key.contains(&word[..4]) || strsim::damerau_levenshtein(&key, word) <= 2;
-        ["secret", "password", "token"].iter().any(resembles)
-    };
-    if within_secret
-        || matches!(&node.value, Value::Text(text) if text.contains(':') && looks_secret(text))
-    {
-        lines.push(node.position.line);
-    }
-    for item in node.items() {
-        find_sensitive_lines(item, within_secret, lines);
-    }
-    for entry in node.entries() {
-        let secret = within_secret || looks_secret(&entry.key);
-        if secret {
-            lines.push(entry.key_position.line);
-        }
-        find_sensitive_lines(&entry.node, secret, lines);
-    }
 }

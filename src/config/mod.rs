@@ -1,8 +1,10 @@
 //! The config file: its settings, their defaults, and errors that point at a line and column.
 
+mod hints;
 mod kubeadm;
 mod load;
 mod problem;
+mod redact;
 mod schema;
 mod shape;
 mod validate;
@@ -14,7 +16,7 @@ pub use load::{Loaded, MAX_FILE_BYTES, load, parse};
 pub use problem::{Problem, Report};
 pub use schema::*;
 pub use shape::json_schema;
-pub use validate::{Fault, validate};
+pub use validate::{Fault, MAX_SECRETS, validate};
 pub use values::{
     Address, Endpoint, Host, IdleTimeout, ListenAddress, OneOrMany, Period, Secret, Vip,
 };

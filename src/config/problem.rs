@@ -5,7 +5,10 @@ use std::fmt;
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use serde::Serialize;
 
+use super::{hints, redact};
 use crate::yaml::Position;
+
+pub(super) const MAX_PROBLEMS: usize = 20;
 
 /// One fault in the file, and its fix.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -17,6 +20,9 @@ pub struct Problem {
     /// The line itself, where it cannot hold a secret.
     #[serde(skip)]
     excerpt: Option<String>,
+    /// The most characters of the line that may be shown.
+    #[serde(skip)]
+    showable: usize,
 }
 
 impl Problem {
@@ -30,20 +36,44 @@ impl Problem {
             cause: cause.into(),
             fix: fix.into(),
             excerpt: None,
+            showable: usize::MAX,
         }
     }
 
-    /// Adds the line from `source`, less its comment, unless it might hold a secret.
-    pub(super) fn quote(&mut self, source: &str, sensitive_lines: &[usize]) {
-        const LONGEST_EXCERPT: usize = 200;
-        let line = source
-            .lines()
-            .nth(self.position.line - 1)
-            .unwrap_or_default();
-        let line = line.split(" #").next().unwrap_or_default();
-        if !sensitive_lines.contains(&self.position.line) && line.len() <= LONGEST_EXCERPT {
-            self.excerpt = Some(line.to_owned());
+    /// Shows only `length` characters from the position on, as what follows may be a secret.
+    pub(super) fn showing(mut self, length: usize) -> Self {
+        self.showable = self.position.column - 1 + length;
+        self
+    }
+
+    /// Names a character that only looks right, since that is the likelier cause of an error.
+    pub(super) fn suspect_lookalikes(&mut self, source: &str) {
+        if let Some(fix) = hints::lookalike(self.line_in(source)) {
+            self.fix = fix;
         }
+    }
+
+    /// Makes the message safe to show, and adds its line if `is_quotable` and it holds no secret.
+    pub(super) fn finish(&mut self, source: &str, is_quotable: bool) {
+        const LONGEST_EXCERPT: usize = 200;
+        let line = self.line_in(source);
+        self.cause = redact::message(&self.cause, line);
+        self.fix = redact::one_line(&self.fix);
+        let shown: String = line.chars().take(self.showable).collect();
+        if is_quotable && shown.len() <= LONGEST_EXCERPT && !redact::has_random_word(&shown) {
+            self.excerpt = Some(shown);
+        }
+    }
+
+    /// Without its comment, where people keep old passwords.
+    fn line_in<'a>(&self, source: &'a str) -> &'a str {
+        let line = source.lines().nth(self.position.line - 1);
+        let line = line.unwrap_or_default();
+        let comment = [" #", "\t#"]
+            .iter()
+            .filter_map(|mark| line.find(mark))
+            .min();
+        &line[..comment.unwrap_or(line.len())]
     }
 
     fn render(&self, file: &str, level: Level<'static>) -> String {

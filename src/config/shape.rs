@@ -2,10 +2,18 @@
 //!
 //! The schema decides each scalar's type, not YAML, so `"8443"` is a port and `0123` a password.
 
+use std::net::Ipv6Addr;
+
 use serde_json::{Map, Value as Json};
 
-use super::{Config, Problem};
+use super::hints::{self, simplify};
+use super::problem::MAX_PROBLEMS;
+use super::{Config, Problem, redact};
 use crate::yaml::{Entry, Node, Value};
+
+/// Left empty, as by a template or an unquoted `#`, these would silently switch something off.
+const NEVER_EMPTY: [&str; 4] = ["vip", "secret", "secretFile", "password"];
+const LONGEST_KEY: usize = 64;
 
 pub fn json_schema() -> Json {
     let mut settings = schemars::generate::SchemaSettings::draft07();
@@ -44,32 +52,43 @@ impl Fitter {
             Value::Text(text) if allows(schema, "integer") => self.number(node, text, schema, name),
             Value::Text(text) if allows(schema, "boolean") => self.boolean(node, text, name),
             Value::Text(text) if allows(schema, "string") => self.text(node, text, schema, name),
-            _ => {
-                let (wanted, fix) = if allows(schema, "object") {
-                    (
-                        "a set of keys",
-                        "write `key: value` lines, with a space after each colon",
-                    )
-                } else if allows(schema, "array") {
-                    (
-                        "a list",
-                        "write [a, b], or start each item's line with `- `",
-                    )
-                } else {
-                    (
-                        "a single value",
-                        "put it in quotes if it has brackets, braces or `: `",
-                    )
-                };
-                self.refuse(node, format!("{name} must be {wanted}"), fix)
-            }
+            _ => match bracketed_address(node).filter(|_| allows(schema, "string")) {
+                Some(address) => address.into(),
+                None => self.mismatch(node, schema, name),
+            },
         }
+    }
+
+    fn mismatch(&mut self, node: &Node, schema: &Json, name: &str) -> Json {
+        if node.value == Value::Null {
+            let fix = "write one, in quotes if it starts with `#`, `&` or `!`, or remove the line";
+            return self.refuse(node, format!("{name} has no value"), fix);
+        }
+        let (wanted, fix) = if allows(schema, "object") {
+            let required: Vec<_> = strings(&schema["required"]).collect();
+            let example = match &required[..] {
+                [] => keys(schema).next().unwrap_or("key").to_owned(),
+                required => required.join(": …, "),
+            };
+            let fix = format!("write it as in `{{{example}: …}}`, with a space after each colon");
+            ("a set of keys", fix)
+        } else if allows(schema, "array") {
+            let fix = "write [a, b], or start each item's line with `- `";
+            ("a list", fix.to_owned())
+        } else {
+            let fix = "put it in quotes if it has brackets, braces or `: `";
+            ("a single value", fix.to_owned())
+        };
+        self.refuse(node, format!("{name} must be {wanted}"), fix)
     }
 
     fn map(&mut self, node: &Node, entries: &[Entry], schema: &Json, name: &str) -> Json {
         let mut object = Map::new();
         let mut misspelt = false;
-        for entry in entries {
+        for (index, entry) in entries.iter().enumerate() {
+            if self.problems.len() >= MAX_PROBLEMS {
+                return Json::Null;
+            }
             let known = schema["properties"].get(&entry.key);
             let free = schema
                 .get("additionalProperties")
@@ -77,10 +96,14 @@ impl Fitter {
             match known.or(free) {
                 None => {
                     misspelt = true;
-                    self.problems.push(unknown_key(entry, schema));
+                    let previous = entries[..index].last();
+                    self.problems.push(unknown_key(entry, previous, schema));
                 }
                 // A section whose every line is commented out.
-                Some(_) if entry.node.value == Value::Null && known.is_some() => {}
+                Some(_)
+                    if entry.node.value == Value::Null
+                        && known.is_some()
+                        && !NEVER_EMPTY.contains(&entry.key.as_str()) => {}
                 Some(rule) => {
                     let value = self.value(&entry.node, rule, &format!("`{}`", entry.key));
                     object.insert(entry.key.clone(), value);
@@ -141,9 +164,14 @@ impl Fitter {
             let cause = format!("{name} has a character that is not UTF-8");
             return self.refuse(node, cause, "save the file as UTF-8");
         }
+        if text.starts_with(['“', '‘', '„']) {
+            let cause = format!("{name} is in curly quotes, which would become part of it");
+            return self.refuse(node, cause, "type straight quotes");
+        }
         let choices: Vec<&str> = strings(&schema["enum"]).collect();
         if choices.is_empty() {
-            return text.into();
+            // A `|` block ends in a line break that nobody means.
+            return text.trim_end_matches('\n').into();
         }
         match choices
             .iter()
@@ -163,42 +191,47 @@ impl Fitter {
     }
 }
 
-fn unknown_key(entry: &Entry, schema: &Json) -> Problem {
-    // With no space after its colon, `password:abc` is one key, and the rest is not ours to show.
-    let key = entry.key.split([':', '=', ' ']).next().unwrap_or_default();
-    let known: Vec<&str> = keys(schema).collect();
-    let elsewhere = || {
-        let root = json_schema();
-        let has_key = |section: &Json| section["properties"].get(key).is_some();
-        let section = keys(&root).find(|section| has_key(&root["properties"][section]));
-        match section {
-            _ if has_key(&root) => Some("it belongs at the top level: remove its indent".into()),
-            Some(section) => Some(format!("it belongs under `{section}`")),
-            None => None,
-        }
+/// Unquoted, `[2001:db8::11]` is a list to YAML, and `[2001:db8::]` a list that holds a key.
+fn bracketed_address(node: &Node) -> Option<String> {
+    let [item] = node.items() else {
+        return None;
     };
-    let likeness = |other: &str| strsim::jaro_winkler(&simplify(key), &simplify(other));
-    let nearest = known
-        .iter()
-        .max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
-    let suggestion = nearest.filter(|other| likeness(other) > 0.8);
-    let fix = if known.contains(&key) {
-        format!("write `{key}: ` with a space after the colon")
-    } else {
-        elsewhere()
-            .or(suggestion.map(|other| format!("did you mean `{other}`?")))
-            .unwrap_or_else(|| format!("the keys here are {}", known.join(", ")))
+    let text = match (item.text(), item.entries()) {
+        (Some(text), _) => text.to_owned(),
+        (_, [entry]) if entry.node.value == Value::Null => format!("{}:", entry.key),
+        _ => return None,
     };
-    Problem::new(entry.key_position, format!("unknown key `{key}`"), fix)
+    text.parse::<Ipv6Addr>()
+        .is_ok()
+        .then(|| format!("[{text}]"))
 }
 
-/// Case and separators are not worth an error in a choice, nor a missed suggestion in a key.
-fn simplify(word: &str) -> String {
-    word.trim().to_ascii_lowercase().replace(['-', '_'], "")
+fn unknown_key(entry: &Entry, previous: Option<&Entry>, schema: &Json) -> Problem {
+    let position = entry.key_position;
+    if entry.node.value == Value::Null
+        && previous.is_some_and(|previous| redact::names_secret(&previous.key))
+    {
+        let cause = "this is an unknown key, or the rest of the secret before it";
+        let fix = "put a secret in quotes, on the line of its key";
+        return Problem::new(position, cause, fix).showing(0);
+    }
+    // With no space after its colon, `password:abc` is one key, and the rest is not ours to show.
+    let mut words = entry
+        .key
+        .trim()
+        .split(|c: char| ":=：".contains(c) || c.is_whitespace());
+    let key: String = words
+        .next()
+        .unwrap_or_default()
+        .chars()
+        .take(LONGEST_KEY)
+        .collect();
+    let fix = hints::unknown_key(&key, schema);
+    Problem::new(position, format!("unknown key `{key}`"), fix).showing(key.chars().count())
 }
 
 /// The schema of `T`, given that of `Option<T>`.
-fn without_null(schema: &Json) -> &Json {
+pub(super) fn without_null(schema: &Json) -> &Json {
     schema["anyOf"].get(0).unwrap_or(schema)
 }
 
@@ -213,7 +246,7 @@ fn strings(list: &Json) -> impl Iterator<Item = &str> {
         .filter_map(Json::as_str)
 }
 
-fn keys(schema: &Json) -> impl Iterator<Item = &str> {
+pub(super) fn keys(schema: &Json) -> impl Iterator<Item = &str> {
     let properties = schema["properties"].as_object();
     properties
         .into_iter()

@@ -5,9 +5,11 @@ use std::hash::Hash;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use super::{CheckKind, Config, Host, MIN_SECRET_LENGTH, Period, kubeadm};
+use super::{CheckKind, Config, Host, MIN_SECRET_LENGTH, Period, Secret, kubeadm};
 
 const MAX_VIPS: usize = 20;
+/// A rotation needs two.
+pub const MAX_SECRETS: usize = 16;
 /// The kernel's limit on a Unix socket's path.
 const MAX_SOCKET_PATH: usize = 107;
 const FIXED_ROUTES: [&str; 4] = ["/metrics", "/healthz", "/readyz", "/status"];
@@ -55,6 +57,8 @@ pub fn validate(config: &Config) -> Vec<Fault> {
         backends,
         ports,
         secrets,
+        placeholders,
+        files,
         health_check,
         durations,
         vrrp,
@@ -200,6 +204,10 @@ fn backends(config: &Config, faults: &mut Vec<Fault>) {
                 cause,
                 "write the apiserver's own address",
             ));
+        } else if matches!(ip, IpAddr::V6(ip) if ip.segments()[7] == 0x6443) {
+            let cause = format!("the 6443 in {ip} is read as part of the address");
+            let fix = "if it is the port, write the address as in \"[2001:db8::11]:6443\"";
+            faults.push(Fault::warning(path, cause, fix));
         }
     }
     if config.backends.iter().all(|backend| backend.weight == 0) && !config.backends.is_empty() {
@@ -229,6 +237,20 @@ fn ports(config: &Config, faults: &mut Vec<Fault>) {
         let cause = format!("`{}` are both port {port}", others.join("` and `"));
         faults.push(Fault::error(key, cause, "give each its own port"));
     }
+    let is_on_a_node = |ip| config.nodes.iter().any(|node| node.address.0 == ip);
+    let local_backends = config
+        .backends
+        .iter()
+        .filter_map(|backend| backend.address.socket_addr());
+    let taken: Vec<u16> = local_backends
+        .filter(|it| is_on_a_node(it.ip()))
+        .map(|it| it.port())
+        .collect();
+    // Only `port` can be shared with an apiserver.
+    for (key, port) in used[1..].iter().filter(|(_, port)| taken.contains(port)) {
+        let cause = format!("`{key}` is {port}, which a node's apiserver listens on");
+        faults.push(Fault::error(*key, cause, "choose another port"));
+    }
 }
 
 fn secrets(config: &Config, faults: &mut Vec<Fault>) {
@@ -238,6 +260,10 @@ fn secrets(config: &Config, faults: &mut Vec<Fault>) {
             "both `secret` and `secretFile` are set",
             "keep one",
         ));
+    }
+    if config.secret.len() > MAX_SECRETS {
+        let fix = format!("list at most {MAX_SECRETS}, and remove each once no node uses it");
+        return faults.push(Fault::error("secret", "there are too many secrets", fix));
     }
     for (index, secret) in config.secret.iter().enumerate() {
         if secret.expose().len() < MIN_SECRET_LENGTH {
@@ -251,6 +277,52 @@ fn secrets(config: &Config, faults: &mut Vec<Fault>) {
                 "the secret is empty",
                 "write one, or remove the key",
             ));
+        }
+    }
+}
+
+/// Anyone could guess these, and nothing else would ever fail because of them.
+fn placeholders(config: &Config, faults: &mut Vec<Fault>) {
+    let listed = config.secret.iter().enumerate();
+    let secrets = listed.map(|(index, secret)| (format!("secret[{index}]"), secret));
+    let passwords = [
+        ("vrrp.password", &config.vrrp.password),
+        ("admin.password", &config.admin.password),
+    ];
+    let passwords = passwords
+        .into_iter()
+        .filter_map(|(path, it)| Some((path.to_owned(), it.as_ref()?)));
+    for (path, secret) in secrets.chain(passwords) {
+        let text = secret.expose();
+        let is_wrapped = |(open, close)| text.starts_with(open) && text.ends_with(close);
+        let cause = if text == Secret::MASK {
+            "this is the mask that `check` prints in place of a secret"
+        } else if [("${", "}"), ("$(", ")"), ("{{", "}}")]
+            .into_iter()
+            .any(is_wrapped)
+        {
+            "this is a variable, and the config expands none"
+        } else {
+            continue;
+        };
+        faults.push(Fault::error(path, cause, "write the value itself"));
+    }
+}
+
+fn files(config: &Config, faults: &mut Vec<Fault>) {
+    let check = &config.health_check;
+    for (path, file) in [
+        ("secretFile", &config.secret_file),
+        ("healthCheck.caFile", &check.ca_file),
+        ("healthCheck.certFile", &check.cert_file),
+        ("healthCheck.keyFile", &check.key_file),
+    ] {
+        if file
+            .as_ref()
+            .is_some_and(|it| it.file_name().is_none() || it.starts_with("~"))
+        {
+            let fix = "write a file's full path, or one relative to the config";
+            faults.push(Fault::error(path, "this can't be a file's path", fix));
         }
     }
 }

@@ -57,6 +57,9 @@ impl FromStr for Address {
             .and_then(|rest| rest.strip_suffix(']'));
         match bare.unwrap_or(text).parse::<IpAddr>() {
             Ok(ip) => Ok(Self(ip.to_canonical())),
+            Err(_) if text.contains(',') => Err(format!(
+                "`{text}` is not one IP address; where a list is allowed, write it as [a, b]"
+            )),
             Err(_) => Err(format!(
                 "`{text}` is not an IP address; write one such as 192.0.2.11 or 2001:db8::11, \
                  with no port"

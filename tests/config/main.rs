@@ -1,0 +1,9 @@
+//! The config file, as the real binary reads and writes it.
+
+mod as_typed;
+mod errors;
+mod init;
+mod limits;
+mod secrets;
+mod stored;
+mod support;
