@@ -1,0 +1,101 @@
+//! The changes worth making once no old node is left.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use crate::config::{CheckKind, Config};
+
+/// A setting that keeps the old behaviour, and whose default is better.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Advice {
+    pub setting: &'static str,
+    pub change: &'static str,
+    pub reason: &'static str,
+}
+
+impl fmt::Display for Advice {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(
+            formatter,
+            "{}: {}. {}.",
+            self.setting, self.change, self.reason
+        )
+    }
+}
+
+pub(super) fn for_config(config: &Config) -> Vec<Advice> {
+    let defaults = Config::default();
+    let (check, vrrp) = (&config.health_check, &config.vrrp);
+    let limits_backends = |most: u32| {
+        let mut limits = config
+            .backends
+            .iter()
+            .filter_map(|each| each.max_connections);
+        limits.any(|limit| limit < most)
+    };
+    let all = [
+        (
+            check.kind != CheckKind::Https,
+            "healthCheck.kind",
+            "remove it, for https checks",
+            "Only they see an apiserver that listens but isn't ready",
+        ),
+        (
+            check.path.as_ref().is_some_and(|path| path != "/readyz"),
+            "healthCheck.path",
+            "remove it",
+            "Only /readyz fails as soon as an apiserver starts to shut down",
+        ),
+        (
+            check.interval > defaults.health_check.interval,
+            "healthCheck.interval",
+            "remove it, with `timeout`, `rise` and `fall`",
+            "A failed apiserver is then noticed within 3 s",
+        ),
+        (
+            config.timeouts.idle.0.is_some(),
+            "timeouts.idle",
+            "remove it",
+            "An idle cut ends quiet watches, `kubectl exec` and `kubectl logs -f`",
+        ),
+        (
+            config.max_connections < defaults.max_connections,
+            "maxConnections",
+            "remove it",
+            "Idle connections cost little, and a full balancer makes kubelets wait",
+        ),
+        (
+            limits_backends(defaults.max_connections),
+            "backends[].maxConnections",
+            "remove them",
+            "One apiserver must be able to take every client",
+        ),
+        (
+            vrrp.version == 2,
+            "vrrp.version",
+            "switch to version 3, node by node as docs/migration.md describes",
+            "It advertises every 100 ms, so a takeover takes about 0.3 s and not 3 s",
+        ),
+        (
+            vrrp.version == 3 && vrrp.advert_interval > defaults.vrrp.advert_interval,
+            "vrrp.advertInterval",
+            "remove it",
+            "A takeover waits for three missed advertisements",
+        ),
+        (
+            vrrp.preempt,
+            "vrrp.preempt",
+            "remove it, with any `preemptDelay`",
+            "Moving the VIP back to a recovered node cuts every watch a second time",
+        ),
+    ];
+    let applicable = all.into_iter().filter(|each| each.0);
+    applicable
+        .map(|(_, setting, change, reason)| Advice {
+            setting,
+            change,
+            reason,
+        })
+        .collect()
+}

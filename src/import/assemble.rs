@@ -1,0 +1,332 @@
+//! Makes one valid config of the chosen proxy, router and page.
+
+use std::collections::BTreeSet;
+use std::net::SocketAddr;
+
+use super::findings::{Bind, Findings, Page, Program, Proxy, Router};
+use super::warning::{Place, Refusal, Warnings};
+use super::{Imported, Options, advice, choose, nodes, repair};
+use crate::config::{APISERVER_PORT, Address, Config, ListenAddress, OneOrMany, Secret};
+
+pub fn assemble(mut findings: Findings, options: &Options) -> Result<Imported, Refusal> {
+    let mut warnings = std::mem::take(&mut findings.warnings);
+    match build(&findings, options, &mut warnings) {
+        Ok(config) => Ok(Imported {
+            after_migration: advice::for_config(&config),
+            config,
+            warnings: warnings.into_sorted(),
+        }),
+        Err(refusal) => Err(Refusal {
+            warnings: warnings.into_sorted(),
+            ..refusal
+        }),
+    }
+}
+
+fn build(
+    findings: &Findings,
+    options: &Options,
+    warnings: &mut Warnings,
+) -> Result<Config, Refusal> {
+    warn_of_missing_files(findings, warnings);
+    let proxies = choose::proxies(&findings.proxies, options.proxy.as_deref(), warnings)?;
+    let instance = options.instance.as_deref();
+    let routers = choose::routers(
+        &findings.routers,
+        instance,
+        &proxies,
+        &findings.proxies,
+        warnings,
+    )?;
+    if proxies.is_empty() && routers.is_empty() {
+        return Err(Refusal::general(
+            "the files have no proxy and no virtual IP",
+            "name a master's haproxy.cfg and keepalived.conf, or its keepalived or kube-vip pod",
+        ));
+    }
+    let mut config = balancer(&proxies, warnings);
+    set_election(&mut config, &routers, warnings);
+    set_vips(&mut config, &routers, options, warnings)?;
+    set_listener(&mut config, &proxies, options, warnings);
+    nodes::assign(&mut config, &routers, &options.nodes, warnings);
+    if config.backends.is_empty() {
+        use_nodes_as_backends(&mut config, proxies.first().copied(), warnings)?;
+    }
+    set_admin(&mut config, &findings.pages, warnings);
+    avoid_taken_ports(&mut config, findings, warnings);
+    match &findings.earlier_config {
+        Some(earlier) if !earlier.secret.is_empty() || earlier.secret_file.is_some() => {
+            config.secret = earlier.secret.clone();
+            config.secret_file = earlier.secret_file.clone();
+        }
+        _ => config.secret = OneOrMany(vec![Secret::generate()]),
+    }
+    repair::make_valid(config, warnings)
+}
+
+fn warn_of_missing_files(findings: &Findings, warnings: &mut Warnings) {
+    for mounted in &findings.mounted_files {
+        let (is_missing, file) = match mounted.program {
+            Program::Haproxy => (findings.proxies.is_empty(), "haproxy.cfg"),
+            Program::Keepalived => (findings.routers.is_empty(), "keepalived.conf"),
+        };
+        if is_missing {
+            let cause = format!("this container's settings are in its {file}, which wasn't given");
+            let path = mounted.host_path.as_deref().unwrap_or(file);
+            warnings.add(&mounted.place, cause, format!("name {path} too"));
+        }
+    }
+}
+
+fn balancer(proxies: &[&Proxy], warnings: &mut Warnings) -> Config {
+    let Some(first) = proxies.first() else {
+        return Config::default();
+    };
+    let ports = |proxy: &Proxy| {
+        proxy
+            .binds
+            .iter()
+            .map(|bind| bind.port)
+            .collect::<BTreeSet<_>>()
+    };
+    for proxy in proxies {
+        warnings.extend(&proxy.warnings);
+        let mut differences = first.settings.differences(&proxy.settings);
+        differences.extend((ports(first) != ports(proxy)).then(|| "port".to_owned()));
+        warn_of_differences(&differences, &proxy.place, &first.place, warnings);
+    }
+    first.settings.clone()
+}
+
+fn warn_of_differences(settings: &[String], place: &Place, used: &Place, warnings: &mut Warnings) {
+    if !settings.is_empty() {
+        warnings.add(
+            place,
+            format!(
+                "this differs in `{}` from {used}, which is used",
+                settings.join("`, `")
+            ),
+            "all nodes share one config; check that it suits this host too",
+        );
+    }
+}
+
+fn set_election(config: &mut Config, routers: &[&Router], warnings: &mut Warnings) {
+    let Some(first) = routers.first() else {
+        return;
+    };
+    config.interface = first.interface.clone();
+    config.vrrp = first.vrrp.clone().unwrap_or_default();
+    // Whether the VIP moves back is up to the node that it would move to.
+    let every_vrrp = routers
+        .iter()
+        .rev()
+        .filter_map(|router| router.vrrp.as_ref());
+    if let Some(highest) = every_vrrp.max_by_key(|vrrp| vrrp.priority) {
+        config.vrrp.preempt = highest.preempt;
+        config.vrrp.preempt_delay = highest.preempt_delay;
+    }
+    let shared = |router: &Router| {
+        let mut vips = router.vips.clone();
+        vips.sort_by_key(|vip| vip.ip);
+        let mut shared = Config {
+            vip: OneOrMany(vips),
+            vrrp: router.vrrp.clone().unwrap_or_default(),
+            ..Config::default()
+        };
+        shared.vrrp.priority = config.vrrp.priority;
+        shared.vrrp.preempt = config.vrrp.preempt;
+        shared.vrrp.preempt_delay = config.vrrp.preempt_delay;
+        shared
+    };
+    for router in routers {
+        warnings.extend(&router.warnings);
+        let differences = shared(first).differences(&shared(router));
+        warn_of_differences(&differences, &router.place, &first.place, warnings);
+        if router
+            .vrrp
+            .as_ref()
+            .is_some_and(|vrrp| vrrp.preempt != config.vrrp.preempt)
+        {
+            warnings.add(
+                &router.place,
+                "this host differs in preemption from the one of highest priority, which is used",
+                "check `vrrp.preempt`, which all nodes share",
+            );
+        }
+    }
+}
+
+fn set_vips(
+    config: &mut Config,
+    routers: &[&Router],
+    options: &Options,
+    warnings: &mut Warnings,
+) -> Result<(), Refusal> {
+    config.vip = OneOrMany(match routers.first() {
+        _ if !options.vips.is_empty() => options.vips.clone(),
+        Some(router) if router.vips.is_empty() => {
+            let cause = format!("{} has no virtual IP that can be read", router.name);
+            return Err(Refusal::at(&router.place, cause, "pass --vip ADDRESS"));
+        }
+        Some(router) => router.vips.clone(),
+        None => {
+            warnings.add_general(
+                "no file has a virtual IP, so the config only balances",
+                "name keepalived's file too, or pass --vip ADDRESS",
+            );
+            Vec::new()
+        }
+    });
+    Ok(())
+}
+
+fn set_listener(
+    config: &mut Config,
+    proxies: &[&Proxy],
+    options: &Options,
+    warnings: &mut Warnings,
+) {
+    let Some(first) = proxies.first() else {
+        // With nothing in between, clients reached the apiserver of the VIP's holder.
+        config.port = options.port.unwrap_or(APISERVER_PORT);
+        if options.port.is_none() {
+            warnings.add_general(
+                format!("no file has a proxy, so clients are taken to use port {APISERVER_PORT}"),
+                "name haproxy.cfg too, or pass --port PORT",
+            );
+        }
+        return;
+    };
+    let vips = config.vip_addresses();
+    let reaches_vip = |bind: &&Bind| bind.address.is_none_or(|ip| vips.contains(&ip));
+    let main = first.binds.iter().find(reaches_vip).or(first.binds.first());
+    config.port = options
+        .port
+        .or(main.map(|bind| bind.port))
+        .unwrap_or(config.port);
+    if main.is_none() && options.port.is_none() {
+        let cause = format!(
+            "the port of {} is unknown, so {} is used",
+            first.name, config.port
+        );
+        warnings.add(&first.place, cause, "pass --port PORT");
+    }
+    for bind in first.binds.iter().filter(|bind| bind.port != config.port) {
+        warnings.add(
+            &bind.place,
+            format!(
+                "port {} is not carried over: only {} is",
+                bind.port, config.port
+            ),
+            format!("move its clients, or pass --port {}", bind.port),
+        );
+    }
+    let binds = proxies.iter().flat_map(|proxy| &proxy.binds);
+    let addresses: BTreeSet<_> = binds.map(|bind| bind.address).collect();
+    match (Vec::from_iter(&addresses).as_slice(), main) {
+        ([Some(only)], _) if vips == [*only] || (vips.is_empty() && only.is_loopback()) => {
+            config.listen_address = Address(*only);
+        }
+        ([Some(_), ..], Some(bind)) => warnings.add(
+            &bind.place,
+            format!(
+                "port {} opens on every address, since all nodes share one config",
+                config.port
+            ),
+            "narrow that with `listenAddress` or a firewall, if it matters",
+        ),
+        _ => {}
+    }
+}
+
+fn use_nodes_as_backends(
+    config: &mut Config,
+    proxy: Option<&Proxy>,
+    warnings: &mut Warnings,
+) -> Result<(), Refusal> {
+    if config.nodes.is_empty() {
+        return Err(Refusal::general(
+            "no file names a node or an apiserver",
+            "pass --node NAME=ADDRESS for each master",
+        ));
+    }
+    config.backends = config.backends_from_nodes();
+    match proxy.and_then(|proxy| proxy.apiserver_port) {
+        Some(port) => config.backends.iter_mut().for_each(|each| each.address.port = port),
+        None => warnings.add_general(
+            format!("no file names an apiserver, so each node is taken to run one on port {APISERVER_PORT}"),
+            "if they run elsewhere, list them in `backends`",
+        ),
+    }
+    Ok(())
+}
+
+/// Everything that haproxy reported on several ports is on one here.
+fn set_admin(config: &mut Config, pages: &[Page], warnings: &mut Warnings) {
+    let rank = |page: &&Page| (page.stats_path.is_none(), page.shares_listener);
+    let Some(main) = pages.iter().min_by_key(rank) else {
+        return;
+    };
+    let admin = &mut config.admin;
+    // A listener with servers behind it is the apiserver's, or stays with haproxy.
+    if !main.shares_listener {
+        admin.listen = match main.bind.address {
+            Some(ip) if ip.is_loopback() => ListenAddress(SocketAddr::new(ip, main.bind.port)),
+            _ => ListenAddress::everywhere(main.bind.port),
+        };
+    }
+    if main
+        .bind
+        .address
+        .is_some_and(|ip| ip != admin.listen.0.ip())
+    {
+        let cause = format!(
+            "{} opens on every address, since all nodes share one config",
+            main.name
+        );
+        warnings.add(
+            &main.bind.place,
+            cause,
+            "narrow that with a firewall, if it matters",
+        );
+    }
+    if let Some(path) = &main.stats_path {
+        admin.stats_path = path.clone();
+    }
+    (admin.user, admin.password) = main.login.clone().unzip();
+    admin.monitor_path = pages.iter().find_map(|page| page.monitor_path.clone());
+    let port = admin.listen.0.port();
+    for page in pages {
+        warnings.extend(&page.warnings);
+        if page.bind.port != port && (!page.shares_listener || std::ptr::eq(page, main)) {
+            warnings.add(
+                &page.bind.place,
+                format!(
+                    "what {} reported on port {} is now on port {port}",
+                    page.name, page.bind.port
+                ),
+                "point what reads it there; the paths are under `admin`",
+            );
+        }
+    }
+}
+
+/// Moves our extra ports off the client port, and off those that haproxy keeps.
+fn avoid_taken_ports(config: &mut Config, findings: &Findings, warnings: &mut Warnings) {
+    let binds = findings.proxies.iter().flat_map(|proxy| &proxy.binds);
+    let mut taken: BTreeSet<u16> = binds.map(|bind| bind.port).chain([config.port]).collect();
+    let mut claim = |setting: &str, wanted: u16| {
+        let port = (wanted..=u16::MAX)
+            .find(|port| taken.insert(*port))
+            .unwrap_or(wanted);
+        if port != wanted {
+            let cause = format!("port {wanted} is taken, so `{setting}` uses {port}");
+            warnings.add_general(cause, "open that port in the nodes' firewalls");
+        }
+        port
+    };
+    let listen = &mut config.admin.listen.0;
+    listen.set_port(claim("admin.listen", listen.port()));
+    config.peer_port = claim("peerPort", config.peer_port);
+}

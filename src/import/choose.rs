@@ -1,0 +1,187 @@
+//! Picks the apiserver's proxy and virtual router out of all that the files have.
+//!
+//! Each choice is a list: the same proxy or router from every master's file, the first file's first.
+
+use super::findings::{Proxy, Router};
+use super::warning::{Refusal, Warnings};
+use crate::config::APISERVER_PORT;
+
+/// Servers on the apiserver's port outweigh every other sign together.
+const SERVES_APISERVER_PORT: u32 = 100;
+const USUAL_LISTEN_PORTS: [u16; 5] = [7443, 8443, 9443, 16443, 26443];
+const NAME_HINTS: [&str; 8] = [
+    "api", "kube", "k8s", "k3s", "rke", "master", "control", "plane",
+];
+const CHECK_PATHS: [&str; 3] = ["/readyz", "/livez", "/healthz"];
+
+fn name_score(name: &str) -> u32 {
+    let name = name.to_lowercase();
+    let hints = NAME_HINTS.iter().filter(|hint| name.contains(*hint));
+    hints.count().min(2) as u32 * 10
+}
+
+fn proxy_score(proxy: &Proxy) -> u32 {
+    let settings = &proxy.settings;
+    let mut ports = settings.backends.iter().map(|backend| backend.address.port);
+    let listens_on = |ports: &[u16]| proxy.binds.iter().any(|bind| ports.contains(&bind.port));
+    let path = settings.health_check.path.as_deref();
+    let is_apiserver = proxy.apiserver_port.is_some() || ports.any(|port| port == APISERVER_PORT);
+    let signs = [
+        (is_apiserver, SERVES_APISERVER_PORT),
+        (listens_on(&[APISERVER_PORT]), 30),
+        (listens_on(&USUAL_LISTEN_PORTS), 10),
+        (path.is_some_and(|path| CHECK_PATHS.contains(&path)), 10),
+        // A backend that no frontend uses serves nobody.
+        (!proxy.binds.is_empty(), 25),
+    ];
+    let points = signs.into_iter().filter(|sign| sign.0).map(|sign| sign.1);
+    points.sum::<u32>() + name_score(&format!("{} {}", proxy.name, proxy.pool))
+}
+
+fn is_same_proxy(one: &Proxy, other: &Proxy) -> bool {
+    one.name == other.name && one.pool == other.pool
+}
+
+/// `max_by_key` keeps the last of equals, and the first should win.
+fn first_best<T>(
+    items: impl DoubleEndedIterator<Item = T>,
+    score: impl Fn(&T) -> u32,
+) -> Option<T> {
+    items.rev().max_by_key(score)
+}
+
+pub fn proxies<'a>(
+    all: &'a [Proxy],
+    wanted: Option<&str>,
+    warnings: &mut Warnings,
+) -> Result<Vec<&'a Proxy>, Refusal> {
+    let is_wanted = |p: &&Proxy| wanted.is_none_or(|name| name == p.name || name == p.pool);
+    let has_servers = |p: &&Proxy| !p.settings.backends.is_empty() || p.apiserver_port.is_some();
+    let candidates = || all.iter().filter(is_wanted).filter(has_servers);
+    // Servers that couldn't be read may be all that the apiserver's proxy lacks.
+    let best = first_best(all.iter().filter(is_wanted), |proxy| {
+        2 * proxy_score(proxy) + u32::from(has_servers(proxy))
+    });
+    let Some(best) = best else {
+        return match wanted {
+            Some(name) => Err(no_such("--proxy", name, all.iter().map(|p| &p.name))),
+            None => Ok(Vec::new()),
+        };
+    };
+    let score = proxy_score(best);
+    let mut others = candidates().filter(|other| !is_same_proxy(best, other));
+    let rival = others.find(|other| proxy_score(other) >= score.min(SERVES_APISERVER_PORT));
+    if let Some(rival) = rival {
+        let other = if rival.name == best.name {
+            &rival.pool
+        } else {
+            &rival.name
+        };
+        warnings.add(
+            &best.place,
+            format!(
+                "{} is taken as the apiserver's proxy, but {other} could be too",
+                best.name
+            ),
+            format!("pass --proxy {other} if it is that one"),
+        );
+    } else if score < SERVES_APISERVER_PORT && wanted.is_none() {
+        warnings.add(
+            &best.place,
+            format!(
+                "{} is taken as the apiserver's proxy, though no server of it is on port \
+                 {APISERVER_PORT}",
+                best.name
+            ),
+            "pass --proxy NAME to confirm it or choose another",
+        );
+    }
+    for proxy in all.iter().filter(|proxy| proxy.name != best.name) {
+        warnings.add(
+            &proxy.place,
+            format!(
+                "{} is not carried over: only the apiserver's proxy is",
+                proxy.name
+            ),
+            "keep the old balancer running for it, without the ports that kubeha-lb takes",
+        );
+    }
+    let copies = all
+        .iter()
+        .filter(|p| is_same_proxy(best, p) && !std::ptr::eq(*p, best));
+    Ok(std::iter::once(best).chain(copies).collect())
+}
+
+pub fn routers<'a>(
+    all: &'a [Router],
+    wanted: Option<&str>,
+    chosen: &[&Proxy],
+    every_proxy: &[Proxy],
+    warnings: &mut Warnings,
+) -> Result<Vec<&'a Router>, Refusal> {
+    let bound = |proxies: &mut dyn Iterator<Item = &Proxy>| -> std::collections::HashSet<_> {
+        let binds = proxies.flat_map(|proxy| &proxy.binds);
+        binds.filter_map(|bind| bind.address).collect()
+    };
+    let ours = bound(&mut chosen.iter().copied());
+    let anyones = bound(&mut every_proxy.iter());
+    let score = |router: &&Router| {
+        let vips = || router.vips.iter().map(|vip| vip.ip);
+        let signs = [
+            (!router.vips.is_empty(), 400),
+            (vips().any(|ip| ours.contains(&ip)), 200),
+            (!vips().any(|ip| anyones.contains(&ip)), 50),
+            (vips().any(|ip| ip.is_ipv4()), 1),
+        ];
+        let points = signs.into_iter().filter(|sign| sign.0).map(|sign| sign.1);
+        points.sum::<u32>() + name_score(&router.name)
+    };
+    let is_wanted = |router: &&Router| {
+        let is_named =
+            |name: &str| name == router.name || name.parse().is_ok_and(|ip| router.holds(ip));
+        wanted.is_none_or(is_named)
+    };
+    let Some(best) = first_best(all.iter().filter(is_wanted), score) else {
+        return match wanted {
+            Some(name) => Err(no_such("--instance", name, all.iter().map(|r| &r.name))),
+            None => Ok(Vec::new()),
+        };
+    };
+    // Masters may call the same virtual router by different names.
+    let is_same = |router: &&Router| match best.vips.first() {
+        Some(vip) => router.holds(vip.ip),
+        None => router.name == best.name,
+    };
+    let is_certain = wanted.is_some() || best.vips.iter().any(|vip| ours.contains(&vip.ip));
+    for other in all.iter().filter(|router| !is_same(router)) {
+        let keep = "keep keepalived running for it, without the apiserver's instance";
+        let handle = match other.vips.first().filter(|_| other.name == best.name) {
+            Some(vip) => vip.ip.to_string(),
+            None => other.name.clone(),
+        };
+        warnings.add(
+            &other.place,
+            format!(
+                "instance {handle} is not carried over: {} is taken as the apiserver's",
+                best.name
+            ),
+            match is_certain {
+                true => keep.to_owned(),
+                false => format!("{keep}; or pass --instance {handle} if it is that one"),
+            },
+        );
+    }
+    Ok(all.iter().filter(is_same).collect())
+}
+
+fn no_such<'a>(flag: &str, name: &str, known: impl Iterator<Item = &'a String>) -> Refusal {
+    let known: std::collections::BTreeSet<&str> = known.map(String::as_str).collect();
+    let fix = match known.is_empty() {
+        true => format!("leave out {flag}, or name the file that has it"),
+        false => format!("write one of: {}", Vec::from_iter(known).join(", ")),
+    };
+    Refusal::general(
+        format!("the files have nothing that `{flag} {name}` names"),
+        fix,
+    )
+}

@@ -1,0 +1,85 @@
+//! What a frontend listens on, and where it sends its clients.
+
+use super::sections::{Kind, Section, Sections};
+use super::values::host_and_port;
+use super::words::Line;
+use crate::config::Host;
+use crate::import::findings::Bind;
+use crate::import::warning::Warnings;
+
+pub fn binds(lines: &[&Line], warnings: &mut Warnings) -> Vec<Bind> {
+    let mut binds = Vec::new();
+    for line in lines {
+        if let ["bind", addresses, ..] = line.words()[..] {
+            let addresses = addresses.split(',');
+            binds.extend(addresses.filter_map(|address| bind(address, line, warnings)));
+        }
+    }
+    binds
+}
+
+fn bind(text: &str, line: &Line, warnings: &mut Warnings) -> Option<Bind> {
+    let place = &line.place;
+    let parsed = host_and_port(text).and_then(|(host, ports)| {
+        let first = ports.split('-').next()?;
+        let port: u16 = first.parse().ok().filter(|port| *port > 0)?;
+        Some((host, port, first != ports))
+    });
+    let (host, port, is_range) = warnings.require(parsed, place, "bind", text)?;
+    if is_range {
+        let cause = format!("only the first port of `bind {text}` is carried over");
+        warnings.add(place, cause, "pass --port PORT to choose another");
+    }
+    let address = match (host, host.parse()) {
+        ("" | "*", _) => None,
+        ("localhost", _) => Some([127, 0, 0, 1].into()),
+        (_, Ok(Host::Ip(ip))) => Some(ip).filter(|ip| !ip.is_unspecified()),
+        _ => {
+            let cause = format!("{host} is not an IP address, so the port opens on every address");
+            warnings.add(place, cause, "set `listenAddress` to narrow that");
+            None
+        }
+    };
+    let place = place.clone();
+    Some(Bind {
+        place,
+        address,
+        port,
+    })
+}
+
+/// The sections whose servers get this one's clients, the default first.
+pub fn destinations<'a>(
+    front: &'a Section,
+    lines: &[&Line],
+    sections: &'a Sections,
+    warnings: &mut Warnings,
+) -> Vec<&'a Section> {
+    let named = |keyword: &'static str| {
+        let lines = lines.iter().filter(move |line| line.words[0] == keyword);
+        lines.filter_map(|line| Some((line.words.get(1)?, &line.place)))
+    };
+    let has_servers = front.lines.iter().any(|l| l.words[0].starts_with("server"));
+    let mut found = Vec::new();
+    if front.kind == Kind::Listen && has_servers {
+        found.push(front);
+    }
+    let mut seen = std::collections::HashSet::new();
+    let rules = named("default_backend").next_back().into_iter();
+    for (name, place) in rules.chain(named("use_backend")) {
+        if !seen.insert(name) {
+            continue;
+        }
+        match sections.backend(name, place) {
+            Some(backend) => found.push(backend),
+            // A name that is worked out for each connection could be any backend's.
+            None if name.contains('%') => {}
+            None => warnings.add(
+                place,
+                format!("no file has the backend {name}"),
+                "name every file that haproxy was started with",
+            ),
+        }
+    }
+    found
+}

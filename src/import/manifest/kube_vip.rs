@@ -1,0 +1,237 @@
+//! kube-vip, set up by its environment, its flags or its own config file.
+
+use std::net::IpAddr;
+
+use super::container::{Container, Setting};
+use super::{items_at, text_at};
+use crate::config::{APISERVER_PORT, Address, Backend, Config, Endpoint, Vip};
+use crate::import::findings::{Bind, Findings, Proxy, Router};
+use crate::import::warning::{Place, Warnings};
+use crate::yaml::Node;
+
+const NAME: &str = "kube-vip";
+
+/// Each variable, with the flag and the config file's key that mean the same.
+const SYNONYMS: [(&str, &str, &str); 14] = [
+    ("address", "address", "address"),
+    ("vip_address", "vip", "vip"),
+    ("vip_subnet", "vipSubnet", "vipSubnet"),
+    ("vip_cidr", "cidr", "vipCidr"),
+    ("vip_interface", "interface", "interface"),
+    ("port", "port", "port"),
+    ("lb_enable", "enableLoadBalancer", "enableLoadBalancer"),
+    ("lb_port", "lbPort", "lbPort"),
+    ("svc_enable", "services", "enableServices"),
+    ("bgp_enable", "bgp", "enableBGP"),
+    ("vip_routingtable", "table", "enableRoutingTable"),
+    ("vip_wireguard", "wireguard", "enableWireguard"),
+    ("vip_ddns", "ddns", "ddns"),
+    (
+        "vip_leaderelection",
+        "leaderElection",
+        "enableLeaderElection",
+    ),
+];
+
+/// Switches for what we don't do, each with what to do about it.
+const UNSUPPORTED: [(&str, &str); 6] = [
+    (
+        "svc_enable",
+        "keep kube-vip for Services, with `cp_enable` set to false",
+    ),
+    ("bgp_enable", ONE_NETWORK),
+    ("vip_routingtable", ONE_NETWORK),
+    ("vip_wireguard", ONE_NETWORK),
+    ("vip_ddns", "reserve a fixed address for the VIP"),
+    (
+        "vip_packet",
+        "call the provider's API from `notify.command`",
+    ),
+];
+const ONE_NETWORK: &str =
+    "the VIP is announced only by ARP or neighbour discovery, so the nodes must share a network";
+
+pub fn read_container(container: &Container, findings: &mut Findings) {
+    container.warn_of_env_from(&mut findings.warnings);
+    // The environment overrides the flags, and a later setting here an earlier one.
+    let mut settings = flags(container);
+    settings.extend(container.environment.iter().cloned());
+    let given = findings.variables.clone();
+    settings.extend(given.iter().map(|(name, value)| Setting {
+        name,
+        value: Some(value),
+        place: container.place.clone(),
+    }));
+    let settings = Settings(settings);
+    let has_address = settings.address().is_some();
+    if !has_address && !settings.is_on("svc_enable") {
+        findings.warnings.add(
+            &container.place,
+            "this kube-vip has no `address`",
+            "name the config file that it mounts too, or pass --vip ADDRESS",
+        );
+    }
+    settings.report(&container.place, Vec::new(), findings);
+}
+
+fn flags<'a>(container: &Container<'a>) -> Vec<Setting<'a>> {
+    let arguments = container.arguments();
+    let numbered = arguments.iter().enumerate();
+    let flags = numbered.filter_map(|(index, (word, place))| {
+        let next = arguments.get(index + 1).map(|(word, _)| *word);
+        let next = next.filter(|word| !word.starts_with('-')).unwrap_or("true");
+        let flag = word.strip_prefix("--")?;
+        let (flag, value) = flag.split_once('=').unwrap_or((flag, next));
+        Some(Setting {
+            name: SYNONYMS.iter().find(|each| each.1 == flag)?.0,
+            value: Some(value),
+            place: place.clone(),
+        })
+    });
+    flags.collect()
+}
+
+/// Says whether `document` is kube-vip's own config file.
+pub fn read_config_file(document: &Node, file: &Place, findings: &mut Findings) -> bool {
+    let keys = document.entries().iter().filter_map(|entry| {
+        Some(Setting {
+            name: SYNONYMS.iter().find(|each| each.2 == entry.key)?.0,
+            value: entry.node.text(),
+            place: file.at_line(entry.key_position.line),
+        })
+    });
+    let mut settings = Settings(keys.collect());
+    if settings.address().is_none() || document.get("kind").is_some() {
+        return false;
+    }
+    let mut backends = Vec::new();
+    if let Some(balancer) = items_at(document, "loadBalancers").first() {
+        settings.0.push(Setting {
+            name: "port",
+            value: text_at(balancer, &["port"]),
+            place: file.at_line(balancer.position.line),
+        });
+        for backend in items_at(balancer, "backends") {
+            let host = text_at(backend, &["address"]).unwrap_or_default();
+            let port = text_at(backend, &["port"]).and_then(|port| port.parse().ok());
+            let place = file.at_line(backend.position.line);
+            let host = findings
+                .warnings
+                .require(host.parse().ok(), &place, "address", host);
+            let port = port.unwrap_or(APISERVER_PORT);
+            let address = host.map(|host| Endpoint { host, port });
+            backends.extend(address.map(|address| Backend::new(address.to_string(), address)));
+        }
+    }
+    let router = settings.report(file, backends, findings);
+    let peers = document
+        .get("localPeer")
+        .into_iter()
+        .chain(items_at(document, "remotePeers"));
+    let addresses = peers.filter_map(|peer| text_at(peer, &["address"])?.parse().ok());
+    if let Some(router) = router {
+        router.peers = addresses.map(|Address(ip)| ip).collect();
+        router.own_address = router.peers.first().copied();
+    }
+    true
+}
+
+struct Settings<'a>(Vec<Setting<'a>>);
+
+impl<'a> Settings<'a> {
+    fn get(&self, name: &str) -> Option<(&'a str, &Place)> {
+        let setting = self.0.iter().rfind(|each| each.name == name)?;
+        let value = setting
+            .value
+            .map(str::trim)
+            .filter(|value| !value.is_empty());
+        Some((value?, &setting.place))
+    }
+
+    /// As Go's `strconv.ParseBool` reads it.
+    fn is_on(&self, name: &str) -> bool {
+        let value = self.get(name).map(|(value, _)| value.to_lowercase());
+        matches!(value.as_deref(), Some("true" | "t" | "1"))
+    }
+
+    fn address(&self) -> Option<(&'a str, &Place)> {
+        self.get("address").or(self.get("vip_address"))
+    }
+
+    fn port(&self, name: &str, warnings: &mut Warnings) -> Option<(u16, &Place)> {
+        let (text, place) = self.get(name)?;
+        let port = text.parse().ok().filter(|port| *port > 0);
+        Some((warnings.require(port, place, name, text)?, place))
+    }
+
+    fn report<'f>(
+        &self,
+        place: &Place,
+        backends: Vec<Backend>,
+        findings: &'f mut Findings,
+    ) -> Option<&'f mut Router> {
+        let warnings = &mut findings.warnings;
+        for (name, fix) in UNSUPPORTED.into_iter().filter(|each| self.is_on(each.0)) {
+            warnings.dropped(self.get(name)?.1, name, fix);
+        }
+        let (addresses, address_place) = self.address()?;
+        let mut router = Router::new(NAME, address_place);
+        router.vips = self.vips(addresses, address_place, warnings);
+        router.interface = self.get("vip_interface").map(|(name, _)| name.to_owned());
+        warnings.add(
+            self.get("vip_leaderelection").map_or(place, |each| each.1),
+            "VRRP replaces kube-vip's election (`vip_leaderelection`), and neither hears the other",
+            "replace the node that has the VIP last, as docs/migration.md describes",
+        );
+        if let Some((_, place)) = self.get("prometheus_server") {
+            let fix = "scrape /metrics on `admin.listen`; docs/metrics.md has the names";
+            warnings.dropped(place, "prometheus_server", fix);
+        }
+        let balanced = self
+            .is_on("lb_enable")
+            .then(|| self.port("lb_port", warnings));
+        let port = balanced.flatten().or(self.port("port", warnings));
+        let (port, port_place) = port.unwrap_or((APISERVER_PORT, place));
+        findings.proxies.push(Proxy {
+            name: NAME.to_owned(),
+            pool: NAME.to_owned(),
+            place: place.clone(),
+            binds: vec![Bind {
+                place: port_place.clone(),
+                address: None,
+                port,
+            }],
+            settings: Config {
+                backends,
+                ..Config::default()
+            },
+            // Without its balancer, kube-vip leaves clients to the holder's own apiserver.
+            apiserver_port: Some(match self.port("lb_backendport", warnings) {
+                Some((port, _)) => port,
+                None if self.is_on("lb_enable") => APISERVER_PORT,
+                None => port,
+            }),
+            warnings: Warnings::default(),
+        });
+        findings.routers.push(router);
+        findings.routers.last_mut()
+    }
+
+    fn vips(&self, addresses: &str, place: &Place, warnings: &mut Warnings) -> Vec<Vip> {
+        let lengths = self.get("vip_subnet").or(self.get("vip_cidr"));
+        let lengths = lengths.map_or("", |(lengths, _)| lengths);
+        let mut lengths = lengths
+            .split(',')
+            .map(|each| each.trim().trim_start_matches('/'));
+        let vips = addresses.split(',').filter_map(|text| {
+            let length = lengths.next().unwrap_or_default();
+            let Ok(ip) = text.trim().parse::<IpAddr>() else {
+                let cause = format!("the VIP {text} is not an IP address, and no name is resolved");
+                warnings.add(place, cause, "pass --vip ADDRESS");
+                return None;
+            };
+            Some(format!("{ip}/{length}").parse().unwrap_or(Vip::from(ip)))
+        });
+        vips.collect()
+    }
+}
