@@ -92,8 +92,9 @@ fn provider() -> Arc<rustls::crypto::CryptoProvider> {
     rustls::crypto::ring::default_provider().into()
 }
 
+/// P-256, because a handshake with the default P-384 takes enough CPU to distort timings.
 fn new_key() -> KeyPair {
-    KeyPair::generate().expect("the system has randomness")
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).expect("the system has randomness")
 }
 
 fn subject(common_name: &str, names: Vec<String>) -> CertificateParams {
