@@ -1,1 +1,203 @@
-//! Probes of the backends, and the rise and fall judgement of their results.
+//! Checks the backends, and reports what it concludes.
+
+mod finding;
+mod http;
+mod judge;
+mod probe;
+mod resolve;
+mod tls;
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::sync::watch;
+use tokio::task::{AbortHandle, JoinSet};
+use tracing::{info, warn};
+
+pub use finding::{Finding, Verdict};
+pub use http::MAX_REPLY_BYTES;
+pub use probe::Prober;
+
+use crate::config::{Backend, Config, Endpoint};
+use crate::model::{CheckReport, Health};
+use judge::Judge;
+use resolve::Lookup;
+use tls::Credentials;
+
+/// The time between looks at the certificate files, which kubeadm renews in place.
+const CREDENTIALS_REFRESH: Duration = Duration::from_secs(2);
+
+/// Whoever acts on the checks.
+pub trait Observer: Clone + Send + Sync + 'static {
+    fn report(&self, backend: &Backend, report: CheckReport);
+    /// Whether a connection to `address` would come straight back to the observer.
+    fn is_own_address(&self, address: SocketAddr) -> bool;
+}
+
+/// Checks every backend in `configs` until the sender is dropped. `prober` is made from the
+/// first config. The observer must have each config before it is sent here.
+pub async fn run(
+    prober: Prober,
+    mut configs: watch::Receiver<Arc<Config>>,
+    observer: impl Observer,
+) {
+    let probers = watch::Sender::new(Arc::new(prober));
+    let mut tasks = JoinSet::new();
+    let mut running: HashMap<(String, Endpoint), AbortHandle> = HashMap::new();
+    let mut last_complaint = None;
+    loop {
+        let config = configs.borrow_and_update().clone();
+        let complaint = renew(&probers, &config)
+            .err()
+            .map(|error| format!("{error:#}"));
+        if let Some(error) = complaint.as_ref().filter(|_| complaint != last_complaint) {
+            warn!("health checks keep their earlier certificates: {error}");
+        }
+        last_complaint = complaint;
+
+        let mut former = std::mem::take(&mut running);
+        for backend in &config.backends {
+            let key = (backend.name.clone(), backend.address.clone());
+            let task = former.remove(&key).unwrap_or_else(|| {
+                tasks.spawn(watch_backend(
+                    backend.clone(),
+                    probers.subscribe(),
+                    observer.clone(),
+                ))
+            });
+            running.insert(key, task);
+        }
+        former.values().for_each(AbortHandle::abort);
+        while tasks.try_join_next().is_some() {}
+
+        let uses_files =
+            config.health_check.ca_file.is_some() || config.health_check.cert_file.is_some();
+        tokio::select! {
+            changed = configs.changed() => if changed.is_err() { return },
+            () = tokio::time::sleep(CREDENTIALS_REFRESH), if uses_files => {}
+        }
+    }
+}
+
+/// Replaces the prober if its settings or its files have changed.
+fn renew(probers: &watch::Sender<Arc<Prober>>, config: &Config) -> anyhow::Result<()> {
+    let (current, settings) = (probers.borrow().clone(), &config.health_check);
+    if current.settings == *settings {
+        if current.credentials == Credentials::read(settings)? {
+            return Ok(());
+        }
+        probers.send_replace(Arc::new(Prober::new(settings)?));
+        info!("health checks now use the renewed certificate files");
+    } else {
+        probers.send_replace(Arc::new(Prober::new(settings)?));
+    }
+    Ok(())
+}
+
+async fn watch_backend(
+    backend: Backend,
+    probers: watch::Receiver<Arc<Prober>>,
+    observer: impl Observer,
+) {
+    let lookups = watch::Sender::new(resolve::lookup(&backend.address).await);
+    let checker = Checker {
+        backend: &backend,
+        judge: Judge::new(Instant::now()),
+        address: None,
+        warned_unauthorized: false,
+        was_inconclusive: false,
+    };
+    // Side by side, so that slow DNS delays no check.
+    tokio::select! {
+        _ = resolve::follow(&backend, &lookups) => {}
+        _ = checker.run(probers, &lookups, observer) => {}
+    }
+}
+
+struct Checker<'a> {
+    backend: &'a Backend,
+    judge: Judge,
+    address: Option<SocketAddr>,
+    warned_unauthorized: bool,
+    was_inconclusive: bool,
+}
+
+impl Checker<'_> {
+    async fn run(
+        mut self,
+        mut probers: watch::Receiver<Arc<Prober>>,
+        lookups: &watch::Sender<Lookup>,
+        observer: impl Observer,
+    ) -> ! {
+        let mut start = Instant::now();
+        loop {
+            let prober = probers.borrow_and_update().clone();
+            let lookup = lookups.borrow().clone();
+            let finding = self.check(&prober, lookup, &observer).await;
+            let now = Instant::now();
+            let change = self.judge.record(&finding, &prober.settings, now);
+            observer.report(self.backend, self.judge.report(self.address, now));
+            self.log(change, &finding);
+
+            // A fixed rate, with no burst to make up for a delay.
+            start = now.max(start + prober.settings.interval.0);
+            tokio::select! {
+                () = tokio::time::sleep_until(start.into()) => {}
+                Ok(()) = probers.changed() => start = Instant::now(),
+            }
+        }
+    }
+
+    async fn check(
+        &mut self,
+        prober: &Prober,
+        lookup: Lookup,
+        observer: &impl Observer,
+    ) -> Finding {
+        let mut addresses = match lookup {
+            Ok(addresses) => addresses.preferring(self.address),
+            Err(finding) => return *finding,
+        };
+        addresses
+            .others
+            .retain(|other| !observer.is_own_address(*other));
+        if observer.is_own_address(addresses.first) {
+            let Some(other) = addresses.others.pop() else {
+                self.address = None;
+                let reason = "it is kubeha-lb's own listener, so clients would go round in a \
+                              loop; give the apiserver's address and port";
+                return Finding::new(Verdict::NotReady, "SOCKERR", reason);
+            };
+            addresses.first = other;
+        }
+        let (address, finding) = prober.probe_any(&self.backend.address, &addresses).await;
+        if let Some(old) = self.address.replace(address).filter(|old| *old != address) {
+            info!(
+                "backend {} has moved from {old} to {address}",
+                self.backend.name
+            );
+        }
+        finding
+    }
+
+    fn log(&mut self, change: Option<Health>, finding: &Finding) {
+        let (name, reason) = (&self.backend.name, &finding.reason);
+        match change {
+            Some(Health::Ready) => info!("backend {name} is ready"),
+            Some(Health::Silent) => warn!("backend {name} is silent: {reason}"),
+            Some(_) if finding.verdict == Verdict::Ready => info!("backend {name} answers again"),
+            Some(_) => warn!("backend {name} is not ready: {reason}"),
+            None => {}
+        }
+        let is_inconclusive = finding.verdict == Verdict::Inconclusive;
+        if (is_inconclusive && !self.was_inconclusive)
+            || (finding.is_unauthorized() && !self.warned_unauthorized)
+        {
+            warn!("backend {name}: {reason}");
+        }
+        self.was_inconclusive = is_inconclusive;
+        self.warned_unauthorized |= finding.is_unauthorized();
+    }
+}

@@ -52,7 +52,7 @@ pub enum Capacity {
 }
 
 /// A client's connection as a successor needs it, to reset it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ClientConnection {
     pub client: SocketAddr,
     /// The VIP and port that the client dialled.
@@ -144,4 +144,32 @@ pub struct Histogram {
     pub buckets: Vec<(f64, u64)>,
     pub sum: f64,
     pub count: u64,
+}
+
+/// What the checks know about one backend, after each check.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct CheckReport {
+    /// Where to send clients. Absent while a host name has not resolved.
+    pub address: Option<SocketAddr>,
+    pub health: Health,
+    /// It talks to clients, ready or not. A refusal doesn't count.
+    pub answering: bool,
+    pub check: CheckStatus,
+}
+
+/// What a successor has to learn, since the journal was last read.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Changes {
+    pub stuck: Vec<StickEntry>,
+    /// No connection is in both `opened` and `closed`.
+    pub opened: Vec<ClientConnection>,
+    pub closed: Vec<ClientConnection>,
+    /// Changes were lost, so peers need the whole stick table and connection list.
+    pub overflowed: bool,
+}
+
+impl Changes {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
 }

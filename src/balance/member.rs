@@ -1,0 +1,197 @@
+//! One backend in the pool: its settings, its health and its counters.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use super::drain::DrainClock;
+use crate::config::Backend;
+use crate::model::{AdminState, BackendStatus, CheckReport, Health, Override};
+
+/// Weights are scaled by this, so that slow start can take a fraction of a weight of 1.
+const WEIGHT_SCALE: u64 = 100;
+
+/// Stands for a backend's name, for as long as the config has that name.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct BackendId(pub u32);
+
+/// A backend at one address. Connections hold it, so it outlives a reload that drops it.
+#[derive(Debug)]
+pub struct Target {
+    pub id: BackendId,
+    pub name: String,
+    pub address: SocketAddr,
+    pub traffic: Arc<Traffic>,
+}
+
+/// Counted by the relay, without the balancer's lock.
+#[derive(Debug, Default)]
+pub struct Traffic {
+    pub to_backend: AtomicU64,
+    pub from_backend: AtomicU64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ConnectError {
+    Refused,
+    Timeout,
+    Unreachable,
+    /// This host is out of descriptors, ports or memory: no fault of the backend's.
+    Local,
+}
+
+impl ConnectError {
+    const LABELS: [&str; 4] = ["refused", "timeout", "unreachable", "local"];
+}
+
+/// How fit a backend is for a new connection, best first. Only the best tier on offer is used.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Tier {
+    Ready,
+    ReadyBackup,
+    Unchecked,
+    UncheckedBackup,
+    // The rest are last resorts, which keep a sick cluster reachable for repair.
+    Draining,
+    Answering,
+    Refusing,
+    Silent,
+}
+
+impl Tier {
+    pub const WORST_REGULAR: Self = Self::UncheckedBackup;
+}
+
+pub(super) struct Member {
+    pub id: BackendId,
+    pub config: Backend,
+    pub operator: Override,
+    pub target: Option<Arc<Target>>,
+    pub report: CheckReport,
+    pub reported_at: Option<Instant>,
+    pub recovered_at: Option<Instant>,
+    pub drain: DrainClock,
+    /// Its standing in smooth weighted round-robin.
+    pub credit: i64,
+    /// Connections and connect attempts, which both count toward its limit.
+    pub load: u64,
+    pub connections: u64,
+    pub connections_peak: u64,
+    pub connections_total: u64,
+    pub connect_errors: [u64; ConnectError::LABELS.len()],
+    pub retries: u64,
+    traffic: Arc<Traffic>,
+}
+
+impl Member {
+    pub fn new(id: BackendId, config: Backend) -> Self {
+        Self {
+            id,
+            config,
+            operator: Override::default(),
+            target: None,
+            report: CheckReport::default(),
+            reported_at: None,
+            recovered_at: None,
+            drain: DrainClock::default(),
+            credit: 0,
+            load: 0,
+            connections: 0,
+            connections_peak: 0,
+            connections_total: 0,
+            connect_errors: Default::default(),
+            retries: 0,
+            traffic: Arc::default(),
+        }
+    }
+
+    /// Returns the target that this one replaces, whose connections have to drain.
+    pub fn move_to(&mut self, address: Option<SocketAddr>) -> Option<Arc<Target>> {
+        if self.target.as_ref().map(|target| target.address) == address {
+            return None;
+        }
+        let target = address.map(|address| Target {
+            id: self.id,
+            name: self.config.name.clone(),
+            address,
+            traffic: self.traffic.clone(),
+        });
+        std::mem::replace(&mut self.target, target.map(Arc::new))
+    }
+
+    pub fn weight(&self) -> u16 {
+        self.operator.weight.unwrap_or(self.config.weight)
+    }
+
+    /// The scaled weight, which grows from almost nothing during slow start.
+    pub fn current_weight(&self, slow_start: Duration, now: Instant) -> u64 {
+        let full = u64::from(self.weight()) * WEIGHT_SCALE;
+        match self.warming_for(slow_start, now) {
+            Some(age) => (full as f64 * age.div_duration_f64(slow_start)).max(1.0) as u64,
+            None => full,
+        }
+    }
+
+    pub fn warming_for(&self, slow_start: Duration, now: Instant) -> Option<Duration> {
+        let age = now.saturating_duration_since(self.recovered_at?);
+        (age < slow_start).then_some(age)
+    }
+
+    /// `None` if it must not be dialled at all.
+    pub fn tier(&self) -> Option<Tier> {
+        self.target.as_ref()?;
+        let backup = self.config.backup;
+        Some(match (self.operator.state, self.report.health) {
+            (AdminState::Maintenance, _) => return None,
+            (AdminState::Drain, Health::Ready | Health::Unchecked) => Tier::Draining,
+            (_, Health::Ready) if backup => Tier::ReadyBackup,
+            (_, Health::Ready) => Tier::Ready,
+            (_, Health::Unchecked) if backup => Tier::UncheckedBackup,
+            (_, Health::Unchecked) => Tier::Unchecked,
+            (_, Health::NotReady) if self.report.answering => Tier::Answering,
+            (_, Health::NotReady) => Tier::Refusing,
+            (_, Health::Silent) => Tier::Silent,
+        })
+    }
+
+    /// Its tier for a client that is not stuck to it.
+    pub fn open_tier(&self) -> Option<Tier> {
+        self.tier().filter(|_| self.weight() > 0)
+    }
+
+    /// A client that is cut off elsewhere would be served here.
+    pub fn is_usable(&self) -> bool {
+        matches!(self.open_tier(), Some(Tier::Ready | Tier::ReadyBackup))
+    }
+
+    pub fn has_room(&self) -> bool {
+        let limit = self.config.max_connections;
+        limit.is_none_or(|limit| self.load < u64::from(limit))
+    }
+
+    pub fn status(&self, now: Instant) -> BackendStatus {
+        let mut check = self.report.check.clone();
+        let age = self.reported_at.map_or(0, |at| (now - at).as_secs());
+        check.seconds_since_change += age;
+        let labels = ConnectError::LABELS.into_iter().map(String::from);
+        BackendStatus {
+            name: self.config.name.clone(),
+            address: self.config.address.to_string(),
+            resolved: self.target.as_ref().map(|target| target.address),
+            weight: self.weight(),
+            backup: self.config.backup,
+            health: self.report.health,
+            admin_state: self.operator.state,
+            connections: self.connections,
+            connections_peak: self.connections_peak,
+            connections_limit: self.config.max_connections.map(u64::from),
+            connections_total: self.connections_total,
+            bytes_to_backend: self.traffic.to_backend.load(Relaxed),
+            bytes_from_backend: self.traffic.from_backend.load(Relaxed),
+            connect_errors: labels.zip(self.connect_errors).collect(),
+            retries: self.retries,
+            check,
+        }
+    }
+}

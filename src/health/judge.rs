@@ -1,0 +1,172 @@
+//! Rise and fall: turns a run of findings into a backend's health. No socket and no clock here.
+
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+
+use super::{Finding, Verdict};
+use crate::config::HealthCheck;
+use crate::model::{CheckReport, CheckStatus, Health, Histogram};
+
+const DURATION_BOUNDS: [f64; 10] = [0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5];
+const RESULT_LABELS: [&str; 3] = ["ready", "not-ready", "silent"];
+
+pub struct Judge {
+    health: Health,
+    answering: bool,
+    passes: u32,
+    failures: u32,
+    silences: u32,
+    changed_at: Instant,
+    /// The time spent down before `changed_at`.
+    time_down: Duration,
+    status: CheckStatus,
+}
+
+fn is_down(health: Health) -> bool {
+    matches!(health, Health::NotReady | Health::Silent)
+}
+
+impl Judge {
+    pub fn new(now: Instant) -> Self {
+        let status = CheckStatus {
+            results: RESULT_LABELS.map(|label| (label.into(), 0)).into(),
+            durations: Histogram {
+                buckets: DURATION_BOUNDS.map(|bound| (bound, 0)).into(),
+                ..Histogram::default()
+            },
+            ..CheckStatus::default()
+        };
+        Self {
+            health: Health::Unchecked,
+            answering: false,
+            passes: 0,
+            failures: 0,
+            silences: 0,
+            changed_at: now,
+            time_down: Duration::ZERO,
+            status,
+        }
+    }
+
+    /// Returns the new health, if the finding changes it.
+    pub fn record(
+        &mut self,
+        finding: &Finding,
+        rules: &HealthCheck,
+        now: Instant,
+    ) -> Option<Health> {
+        self.status.reason.clone_from(&finding.reason);
+        self.status.code = finding.code.into();
+        let (found, label) = match finding.verdict {
+            Verdict::Ready => (Health::Ready, RESULT_LABELS[0]),
+            Verdict::NotReady => (Health::NotReady, RESULT_LABELS[1]),
+            Verdict::Silent => (Health::Silent, RESULT_LABELS[2]),
+            Verdict::Inconclusive => return None,
+        };
+        self.count(finding, label);
+        let extend = |run: u32, continues: bool| if continues { run.saturating_add(1) } else { 0 };
+        self.passes = extend(self.passes, found == Health::Ready);
+        self.failures = extend(self.failures, found != Health::Ready);
+        self.silences = extend(self.silences, found == Health::Silent);
+
+        let health = match self.health {
+            Health::Unchecked => found,
+            _ if self.passes >= rules.rise => Health::Ready,
+            // Resetting connections is harsh, so it takes a whole run of silence.
+            _ if self.silences >= rules.fall => Health::Silent,
+            Health::Ready if self.failures >= rules.fall => Health::NotReady,
+            Health::Silent if found != Health::Silent => Health::NotReady,
+            unchanged => unchanged,
+        };
+        self.answering = finding.answered || health == Health::Ready;
+        (health != self.health).then(|| self.change_to(health, now))
+    }
+
+    pub fn report(&self, address: Option<SocketAddr>, now: Instant) -> CheckReport {
+        let check = CheckStatus {
+            streak: if is_down(self.health) {
+                self.passes
+            } else {
+                self.failures
+            },
+            seconds_since_change: (now - self.changed_at).as_secs(),
+            seconds_down: self.time_down_until(now).as_secs(),
+            ..self.status.clone()
+        };
+        CheckReport {
+            address,
+            health: self.health,
+            answering: self.answering,
+            check,
+        }
+    }
+
+    fn change_to(&mut self, health: Health, now: Instant) -> Health {
+        self.status.times_down += u64::from(is_down(health) && !is_down(self.health));
+        self.time_down = self.time_down_until(now);
+        self.changed_at = now;
+        self.health = health;
+        health
+    }
+
+    fn time_down_until(&self, now: Instant) -> Duration {
+        self.time_down + (now - self.changed_at) * u32::from(is_down(self.health))
+    }
+
+    fn count(&mut self, finding: &Finding, label: &str) {
+        let status = &mut self.status;
+        let seconds = finding.duration.as_secs_f64();
+        *status.results.entry(label.into()).or_default() += 1;
+        status.http_status = finding.http_status;
+        status.duration_seconds = seconds;
+        status.certificate_expiry = finding.certificate_expiry().or(status.certificate_expiry);
+        status.durations.sum += seconds;
+        status.durations.count += 1;
+        for (bound, count) in &mut status.durations.buckets {
+            *count += u64::from(seconds <= *bound);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Plays findings (pass, fail, silent, inconclusive) under rise 2 and fall 3, and spells
+    /// the health after each (Unchecked, Ready, Not ready, Silent).
+    fn play(findings: &str) -> String {
+        let now = Instant::now();
+        let mut judge = Judge::new(now);
+        let step = |letter| {
+            let verdict = match letter {
+                'p' => Verdict::Ready,
+                'f' => Verdict::NotReady,
+                's' => Verdict::Silent,
+                _ => Verdict::Inconclusive,
+            };
+            judge.record(&Finding::new(verdict, "", ""), &HealthCheck::default(), now);
+            format!("{:?}", judge.health).remove(0)
+        };
+        findings.chars().map(step).collect()
+    }
+
+    #[test]
+    fn the_first_result_counts_at_once() {
+        assert_eq!([play("p"), play("f"), play("s")], ["R", "N", "S"]);
+    }
+
+    #[test]
+    fn only_unbroken_runs_change_the_health() {
+        assert_eq!(play("pffpfffpfpp"), "RRRRRRNNNNR");
+    }
+
+    #[test]
+    fn silence_takes_a_whole_run_and_ends_with_any_answer() {
+        assert_eq!(play("pfsssfssspp"), "RRRNSNNNSNR");
+    }
+
+    #[test]
+    fn a_local_shortage_counts_for_nothing() {
+        assert_eq!(play("ipiiiiffif"), "URRRRRRRRN");
+    }
+}

@@ -1,0 +1,213 @@
+//! One check of one backend.
+
+use std::io;
+use std::net::{SocketAddr, UdpSocket};
+
+use futures_util::future::join_all;
+use rustix::io::Errno;
+use rustls::pki_types::ServerName;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::time::{Instant, timeout_at};
+use tokio_rustls::TlsConnector;
+
+use super::tls::{Credentials, Tls};
+use super::{Finding, Verdict, http, resolve};
+use crate::config::{CheckKind, Endpoint, HealthCheck, Host};
+
+pub struct Prober {
+    pub(super) settings: HealthCheck,
+    pub(super) credentials: Credentials,
+    tls: Tls,
+}
+
+impl Prober {
+    /// Fails if a file that `settings` names can't be used.
+    pub fn new(settings: &HealthCheck) -> anyhow::Result<Self> {
+        let credentials = Credentials::read(settings)?;
+        Ok(Self {
+            settings: settings.clone(),
+            tls: Tls::new(&credentials)?,
+            credentials,
+        })
+    }
+
+    /// Resolves and checks a backend once.
+    pub async fn probe(&self, endpoint: &Endpoint) -> Finding {
+        match resolve::lookup(endpoint).await {
+            Ok(addresses) => self.probe_any(endpoint, &addresses).await.1,
+            Err(finding) => *finding,
+        }
+    }
+
+    /// Checks the first address, and the others only if that one doesn't answer.
+    pub(super) async fn probe_any(
+        &self,
+        endpoint: &Endpoint,
+        addresses: &resolve::Addresses,
+    ) -> (SocketAddr, Finding) {
+        let probe = async |address: SocketAddr| (address, self.probe_at(endpoint, address).await);
+        let first = probe(addresses.first).await;
+        if first.1.answered || first.1.verdict == Verdict::Inconclusive {
+            return first;
+        }
+        let others = join_all(addresses.others.iter().copied().map(probe)).await;
+        let answering = others.into_iter().find(|(_, finding)| finding.answered);
+        answering.unwrap_or(first)
+    }
+
+    async fn probe_at(&self, endpoint: &Endpoint, address: SocketAddr) -> Finding {
+        let start = Instant::now();
+        let deadline = start + self.settings.timeout.0;
+        let path = self.settings.path.as_deref();
+        let visit = |path| self.visit(endpoint, address, path, deadline);
+        let mut finding = visit(path.unwrap_or("/readyz")).await;
+        // Before Kubernetes 1.16 there is no /readyz, and an unknown path may be forbidden.
+        if path.is_none() && matches!(finding.http_status, Some(403 | 404)) {
+            let older = visit("/healthz").await;
+            let is_telling = !matches!(older.http_status, None | Some(401 | 403 | 404));
+            if is_telling || (finding.http_status == Some(404) && older.answered) {
+                finding = older;
+            }
+        }
+        finding.duration = start.elapsed();
+        finding
+    }
+
+    async fn visit(
+        &self,
+        endpoint: &Endpoint,
+        address: SocketAddr,
+        path: &str,
+        deadline: Instant,
+    ) -> Finding {
+        let limit = self.settings.timeout;
+        let stream = match timeout_at(deadline, TcpStream::connect(address)).await {
+            Ok(Ok(stream)) => stream,
+            Ok(Err(error)) => return connect_failure(address, &error),
+            Err(_) => {
+                let reason = format!("no connection within {limit}; check its host and firewall");
+                return Finding::new(Verdict::Silent, "L4TOUT", reason);
+            }
+        };
+        if self.settings.kind == CheckKind::Tcp {
+            return Finding::new(Verdict::Ready, "L4OK", "it accepts connections");
+        }
+        // Without this only the check's speed suffers.
+        stream.set_nodelay(true).ok();
+
+        let name = server_name(endpoint, address);
+        let handshake = TlsConnector::from(self.tls.client.clone()).connect(name.clone(), stream);
+        let mut stream = match timeout_at(deadline, handshake).await {
+            Ok(Ok(stream)) => stream,
+            Ok(Err(error)) => return handshake_failure(address, &error, deadline).await,
+            Err(_) => {
+                let reason = format!(
+                    "it accepts connections but finished no TLS handshake within {limit}; \
+                     check whether the apiserver is frozen or starved"
+                );
+                return Finding::new(Verdict::Silent, "L6TOUT", reason);
+            }
+        };
+
+        let chain = stream.get_ref().1.peer_certificates().unwrap_or_default();
+        let certificate = chain.first().map(|leaf| leaf.to_vec());
+        let finding = if let Err(error) = self.tls.verify(chain, &name) {
+            let fix = "renew its certificate, or correct `healthCheck.caFile`";
+            Finding::bad_answer("L6RSP", format!("{}; {fix}", printable(&error)))
+        } else if self.settings.kind == CheckKind::Tls {
+            Finding::new(Verdict::Ready, "L6OK", "it completes a TLS handshake")
+        } else {
+            let answer = timeout_at(deadline, http::ask(&mut stream, endpoint, path)).await;
+            answer.unwrap_or_else(|_| {
+                let reason = format!("{path} gave no full answer within {limit}; check etcd");
+                Finding::bad_answer("L7TOUT", reason)
+            })
+        };
+        // A polite close keeps the apiserver's log quiet; the finding stands either way.
+        timeout_at(deadline, stream.shutdown()).await.ok();
+        Finding {
+            certificate,
+            ..finding
+        }
+    }
+}
+
+fn server_name(endpoint: &Endpoint, address: SocketAddr) -> ServerName<'static> {
+    let name = match &endpoint.host {
+        Host::Name(name) => ServerName::try_from(name.clone()).ok(),
+        Host::Ip(_) => None,
+    };
+    name.unwrap_or_else(|| address.ip().into())
+}
+
+/// A certificate's names appear in the errors about it.
+fn printable(error: &rustls::Error) -> String {
+    let text = error.to_string();
+    let safe = text.chars().filter(|c| matches!(c, ' '..='~'));
+    safe.take(300).collect()
+}
+
+fn connect_failure(address: SocketAddr, error: &io::Error) -> Finding {
+    let shortage = |what: &str, fix: &str| {
+        let reason = format!("not checked, since this host is out of {what}; {fix}");
+        Finding::new(Verdict::Inconclusive, "SOCKERR", reason)
+    };
+    match Errno::from_io_error(error) {
+        Some(Errno::CONNREFUSED | Errno::CONNRESET) => Finding::new(
+            Verdict::NotReady,
+            "L4CON",
+            "connection refused; check that the apiserver is running, on this port",
+        ),
+        Some(Errno::MFILE | Errno::NFILE) => {
+            shortage("file descriptors", "raise the open-file limit")
+        }
+        Some(Errno::NOMEM | Errno::NOBUFS | Errno::NOSPC) => shortage("memory", "free some"),
+        Some(Errno::ADDRNOTAVAIL | Errno::ADDRINUSE | Errno::AGAIN) if has_source_for(address) => {
+            shortage("local ports", "widen net.ipv4.ip_local_port_range")
+        }
+        _ => Finding::new(
+            Verdict::Silent,
+            "L4CON",
+            format!("cannot connect: {error}; check its host, the route and the firewall"),
+        ),
+    }
+}
+
+/// A host with no address in the backend's family fails a connect just as one without ports.
+fn has_source_for(address: SocketAddr) -> bool {
+    let any = if address.is_ipv4() {
+        "0.0.0.0:0"
+    } else {
+        "[::]:0"
+    };
+    UdpSocket::bind(any).map_or(true, |socket| socket.connect(address).is_ok())
+}
+
+async fn handshake_failure(address: SocketAddr, error: &io::Error, deadline: Instant) -> Finding {
+    let Some(error) = error.get_ref().and_then(|inner| inner.downcast_ref()) else {
+        let reason = "it closed the connection during the TLS handshake; see the apiserver's log";
+        return Finding::new(Verdict::NotReady, "L6RSP", reason);
+    };
+    if matches!(error, rustls::Error::InvalidMessage(_))
+        && let Ok(Ok(true)) = timeout_at(deadline, speaks_plain_http(address)).await
+    {
+        let reason = "it answers plain HTTP where TLS is due; use the apiserver's secure port, \
+                      and put any proxy on the way in TCP mode";
+        return Finding {
+            plain_http: true,
+            ..Finding::bad_answer("L6RSP", reason)
+        };
+    }
+    let error = printable(error);
+    let reason = format!("the TLS handshake failed: {error}; check that this is an apiserver");
+    Finding::bad_answer("L6RSP", reason)
+}
+
+async fn speaks_plain_http(address: SocketAddr) -> io::Result<bool> {
+    let mut stream = TcpStream::connect(address).await?;
+    stream.write_all(b"GET /healthz HTTP/1.0\r\n\r\n").await?;
+    let mut start = [0; 5];
+    stream.read_exact(&mut start).await?;
+    Ok(&start == b"HTTP/")
+}

@@ -1,0 +1,172 @@
+//! The TLS side of a check: whom it trusts, and whom it claims to be.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, ensure};
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{Resumption, verify_server_cert_signed_by_trust_anchor, verify_server_name};
+use rustls::crypto::{self, WebPkiSupportedAlgorithms};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::server::ParsedCertificate;
+use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+
+use crate::config::HealthCheck;
+
+const MAX_PEM_BYTES: usize = 1 << 20;
+/// Every apiserver's certificate has this name, though not always the address that we dial.
+const APISERVER_NAME: &str = "kubernetes";
+
+/// The text of the files that the checks use.
+#[derive(Clone, PartialEq, Eq)]
+pub(super) struct Credentials {
+    ca: Option<String>,
+    certificate: Option<String>,
+    key: Option<String>,
+}
+
+impl Credentials {
+    pub fn read(settings: &HealthCheck) -> anyhow::Result<Self> {
+        let read = |setting: &str, path: Option<&Path>| {
+            let text = path.map(|path| {
+                crate::text::read(path, MAX_PEM_BYTES).with_context(|| {
+                    let path = path.display();
+                    format!("cannot read `healthCheck.{setting}` {path}; correct the path")
+                })
+            });
+            text.transpose()
+        };
+        Ok(Self {
+            ca: read("caFile", settings.ca_file.as_deref())?,
+            certificate: read("certFile", settings.cert_file.as_deref())?,
+            key: read("keyFile", settings.key_file.as_deref())?,
+        })
+    }
+}
+
+pub(super) struct Tls {
+    pub client: Arc<ClientConfig>,
+    trust: Arc<Trust>,
+}
+
+impl Tls {
+    pub fn new(credentials: &Credentials) -> anyhow::Result<Self> {
+        #[allow(
+            deprecated,
+            reason = "ring lacks post-quantum key exchange, and builds statically"
+        )]
+        let provider = crypto::ring::default_provider();
+        let trust = Arc::new(Trust {
+            roots: credentials.ca.as_deref().map(roots).transpose()?,
+            algorithms: provider.signature_verification_algorithms,
+        });
+        let builder = ClientConfig::builder_with_provider(provider.into())
+            .with_safe_default_protocol_versions()?
+            .dangerous()
+            .with_custom_certificate_verifier(trust.clone());
+        let mut client = match &credentials.certificate {
+            Some(certificate) => {
+                let key = credentials.key.as_ref().unwrap_or(certificate);
+                // The parser's own error may quote the key.
+                let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).ok().context(
+                    "`healthCheck.keyFile` holds no private key; give an unencrypted one, in PEM",
+                )?;
+                builder
+                    .with_client_auth_cert(certificates("certFile", certificate)?, key)
+                    .context(
+                        "`healthCheck.keyFile` does not fit `certFile`; give a matching pair",
+                    )?
+            }
+            None => builder.with_no_client_auth(),
+        };
+        // A resumed session would hide a renewed certificate.
+        client.resumption = Resumption::disabled();
+        let client = Arc::new(client);
+        Ok(Self { client, trust })
+    }
+
+    /// Checks a finished handshake's chain against `caFile`, if there is one.
+    pub fn verify(&self, chain: &[CertificateDer], name: &ServerName) -> Result<(), rustls::Error> {
+        let Some(roots) = &self.trust.roots else {
+            return Ok(());
+        };
+        let parts = chain.split_first();
+        let (leaf, intermediates) = parts.ok_or(rustls::Error::NoCertificatesPresented)?;
+        let leaf = ParsedCertificate::try_from(leaf)?;
+        let (now, algorithms) = (UnixTime::now(), self.trust.algorithms.all);
+        verify_server_cert_signed_by_trust_anchor(&leaf, roots, intermediates, now, algorithms)?;
+        let apiserver = ServerName::try_from(APISERVER_NAME).expect("it is a valid DNS name");
+        verify_server_name(&leaf, &apiserver).or_else(|_| verify_server_name(&leaf, name))
+    }
+}
+
+fn certificates(setting: &str, pem: &str) -> anyhow::Result<Vec<CertificateDer<'static>>> {
+    let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem.as_bytes()).collect();
+    let found = found.unwrap_or_default();
+    ensure!(
+        !found.is_empty(),
+        "`healthCheck.{setting}` holds no readable certificate; \
+         give a PEM file, which has a line -----BEGIN CERTIFICATE-----"
+    );
+    Ok(found)
+}
+
+fn roots(pem: &str) -> anyhow::Result<RootCertStore> {
+    let mut roots = RootCertStore::empty();
+    for certificate in certificates("caFile", pem)? {
+        roots.add(certificate).context(
+            "`healthCheck.caFile` holds a damaged certificate; copy the cluster's ca.crt again",
+        )?;
+    }
+    Ok(roots)
+}
+
+/// Lets the handshake finish with any chain, which [`Tls::verify`] then judges. That way a bad
+/// certificate can still be shown, and the apiserver logs no failed handshake.
+#[derive(Debug)]
+struct Trust {
+    roots: Option<RootCertStore>,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+impl ServerCertVerifier for Trust {
+    fn verify_server_cert(
+        &self,
+        _: &CertificateDer,
+        _: &[CertificateDer],
+        _: &ServerName,
+        _: &[u8],
+        _: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        if self.roots.is_none() {
+            return Ok(HandshakeSignatureValid::assertion());
+        }
+        crypto::verify_tls12_signature(message, certificate, signature, &self.algorithms)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        if self.roots.is_none() {
+            return Ok(HandshakeSignatureValid::assertion());
+        }
+        crypto::verify_tls13_signature(message, certificate, signature, &self.algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.algorithms.supported_schemes()
+    }
+}

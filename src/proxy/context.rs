@@ -1,0 +1,68 @@
+//! What everything on one worker thread works with.
+
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::time::Instant;
+
+use rustix::event::epoll::{self, EventData};
+use socket2::Socket;
+
+use super::flow::Side;
+use super::shared::{Settings, Shared};
+
+pub(super) struct Context {
+    pub shared: Arc<Shared>,
+    pub settings: Settings,
+    pub epoll: OwnedFd,
+    /// Read once for each turn of the loop.
+    pub now: Instant,
+}
+
+impl Context {
+    /// Closing the socket ends its registration.
+    pub fn register(&self, socket: &Socket, slot: usize, leg: Leg) -> rustix::io::Result<()> {
+        let token = Token::Connection { slot, leg };
+        epoll::add(&self.epoll, socket, token.into(), Side::EVENTS)
+    }
+}
+
+/// One of a connection's sockets: the client's, or that of its nth connect attempt.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct Leg(pub u16);
+
+impl Leg {
+    pub const CLIENT: Self = Self(0);
+}
+
+/// What an event is about.
+pub(super) enum Token {
+    Bell,
+    Door,
+    Connection { slot: usize, leg: Leg },
+}
+
+const BELL: u64 = u64::MAX;
+const DOOR: u64 = u64::MAX - 1;
+
+impl From<Token> for EventData {
+    fn from(token: Token) -> Self {
+        Self::new_u64(match token {
+            Token::Bell => BELL,
+            Token::Door => DOOR,
+            Token::Connection { slot, leg } => (slot as u64) << u16::BITS | u64::from(leg.0),
+        })
+    }
+}
+
+impl From<EventData> for Token {
+    fn from(data: EventData) -> Self {
+        match data.u64() {
+            BELL => Self::Bell,
+            DOOR => Self::Door,
+            bits => Self::Connection {
+                slot: (bits >> u16::BITS) as usize,
+                leg: Leg(bits as u16),
+            },
+        }
+    }
+}

@@ -1,0 +1,225 @@
+//! Accepts clients, queues them while the limits are reached, and deals them to the workers.
+
+use std::collections::VecDeque;
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::time::{Duration, Instant};
+
+use rustix::event::epoll::{self, EventData, EventFlags};
+use rustix::io::Errno;
+use rustix::net::{SocketFlags, acceptfrom_with};
+use socket2::Socket;
+
+use super::context::{Context, Token};
+use super::ending::{Ending, Rejection};
+use super::listeners::BACKLOG;
+use super::shared::Order;
+use super::visitor::{Served, Visitor};
+use crate::balance::{Choice, Client, Target};
+
+/// The most clients accepted before open connections get their turn.
+const BURST: usize = 64;
+/// How long accepting rests when the kernel can't give us a socket.
+const PAUSE: Duration = Duration::from_millis(50);
+/// How long a departing VIP's clients are turned away: time enough to delete the address. One
+/// that got in meanwhile would be left hanging.
+const DEPARTURE_TIME: Duration = Duration::from_millis(100);
+/// Handing a client to another thread costs a wake-up, so the door's own worker keeps it unless
+/// it has this many more than the idlest.
+const HANDOVER_MARGIN: usize = 2;
+
+pub(super) struct Door {
+    listeners: Vec<Socket>,
+    /// Turns in a row on which clients were waiting to be accepted.
+    busy_turns: usize,
+    paused_until: Option<Instant>,
+    departing: Option<(Vec<IpAddr>, Instant)>,
+    queue: VecDeque<Visitor>,
+    /// Clients for the door's own worker.
+    pub admitted: VecDeque<(Visitor, Arc<Target>)>,
+}
+
+impl Door {
+    pub fn new(listeners: Vec<Socket>, context: &Context) -> io::Result<Self> {
+        for listener in &listeners {
+            let token = EventData::from(Token::Door);
+            epoll::add(&context.epoll, listener, token, EventFlags::IN)?;
+        }
+        Ok(Self {
+            listeners,
+            busy_turns: 0,
+            paused_until: None,
+            departing: None,
+            queue: VecDeque::new(),
+            admitted: VecDeque::new(),
+        })
+    }
+
+    pub fn deadline(&self, context: &Context) -> Option<Instant> {
+        let first = self.queue.front();
+        let expiry = first.map(|visitor| visitor.arrived + context.settings.queue_timeout);
+        expiry.into_iter().chain(self.paused_until).min()
+    }
+
+    pub fn turn(&mut self, knocked: bool, context: &Context) {
+        if self
+            .paused_until
+            .take_if(|end| *end <= context.now)
+            .is_some()
+        {
+            self.listen_for(EventFlags::IN, context);
+        }
+        // The listeners are level-triggered, so a lone client costs no accept that finds nothing.
+        // The burst doubles for as long as they stay readable.
+        self.busy_turns = if knocked { self.busy_turns + 1 } else { 0 };
+        if knocked {
+            let burst = 1 << (self.busy_turns - 1).min(BURST.ilog2() as usize);
+            self.accept(burst, context);
+        }
+        self.serve_queue(context);
+    }
+
+    /// Resets the clients of `vips` that no worker has yet, and those about to arrive.
+    pub fn turn_away(&mut self, vips: &[IpAddr], context: &Context) {
+        self.departing = Some((vips.to_vec(), context.now + DEPARTURE_TIME));
+        for visitor in std::mem::take(&mut self.queue) {
+            match visitor.dialled(vips) {
+                Some(_) => dismiss(visitor, Ending::VipMoved, context),
+                None => self.queue.push_back(visitor),
+            }
+        }
+        self.publish_queue(context);
+        self.accept(BACKLOG as usize, context);
+    }
+
+    fn accept(&mut self, burst: usize, context: &Context) {
+        self.departing.take_if(|(_, end)| *end <= context.now);
+        for index in 0..self.listeners.len() {
+            for _ in 0..burst {
+                let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+                match acceptfrom_with(&self.listeners[index], flags) {
+                    Ok((socket, address)) => {
+                        if let Some(Ok(address)) = address.map(SocketAddr::try_from) {
+                            self.receive(socket.into(), address, context);
+                        }
+                    }
+                    Err(Errno::AGAIN) => {
+                        self.busy_turns = 0;
+                        break;
+                    }
+                    Err(Errno::CONNABORTED | Errno::INTR) => {}
+                    Err(_) => return self.pause(context),
+                }
+            }
+        }
+    }
+
+    /// The backlog holds the clients meanwhile. Without a pause the loop would spin.
+    fn pause(&mut self, context: &Context) {
+        context.shared.descriptors.refresh();
+        self.paused_until = Some(context.now + PAUSE);
+        self.listen_for(EventFlags::empty(), context);
+    }
+
+    fn listen_for(&self, events: EventFlags, context: &Context) {
+        for listener in &self.listeners {
+            epoll::modify(&context.epoll, listener, Token::Door.into(), events)
+                .expect("the listener was registered at the start");
+        }
+    }
+
+    fn receive(&mut self, socket: Socket, address: SocketAddr, context: &Context) {
+        let (settings, shared) = (&context.settings, &*context.shared);
+        let visitor = Visitor::arrive(socket, address, settings, shared, context.now);
+        if let Some((vips, _)) = &self.departing
+            && visitor.dialled(vips).is_some()
+        {
+            return dismiss(visitor, Ending::VipMoved, context);
+        }
+        if !shared
+            .descriptors
+            .may_keep_for(visitor.client, &visitor.side.socket)
+        {
+            return reject(visitor, Rejection::OutOfResources, context);
+        }
+        let must_wait = !self.queue.is_empty() && matches!(visitor.client, Client::Regular(_));
+        let waiting = if must_wait {
+            Some(visitor)
+        } else {
+            self.admit(visitor, context)
+        };
+        match waiting {
+            Some(visitor) if self.queue.len() >= settings.max_queue => {
+                reject(visitor, Rejection::QueueFull, context);
+            }
+            Some(visitor) => {
+                self.queue.push_back(visitor);
+                self.publish_queue(context);
+            }
+            None => {}
+        }
+    }
+
+    /// Gives the visitor back if it has to wait.
+    fn admit(&mut self, visitor: Visitor, context: &Context) -> Option<Visitor> {
+        let shared = &context.shared;
+        match shared.decide(|balancer| balancer.admit(visitor.client, context.now)) {
+            Choice::Full => return Some(visitor),
+            Choice::Nothing => reject(visitor, Rejection::NoBackend, context),
+            Choice::Backend(target) => {
+                let load = |index: &usize| {
+                    let margin = if *index == 0 { 0 } else { HANDOVER_MARGIN - 1 };
+                    shared.workers[*index].connections.load(Relaxed) + margin
+                };
+                let idlest = (0..shared.workers.len()).min_by_key(load).unwrap_or(0);
+                shared.workers[idlest].connections.fetch_add(1, Relaxed);
+                match idlest {
+                    0 => self.admitted.push_back((visitor, target)),
+                    _ => shared.workers[idlest].send(Order::Serve(visitor, target)),
+                }
+            }
+        }
+        None
+    }
+
+    fn serve_queue(&mut self, context: &Context) {
+        if self.queue.is_empty() {
+            return;
+        }
+        while let Some(visitor) = self.queue.pop_front() {
+            let Some(visitor) = self.admit(visitor, context) else {
+                continue;
+            };
+            if context.now < visitor.arrived + context.settings.queue_timeout {
+                self.queue.push_front(visitor);
+                break;
+            }
+            reject(visitor, Rejection::QueueTimeout, context);
+        }
+        if self.queue.is_empty() {
+            self.queue.shrink_to_fit();
+        }
+        self.publish_queue(context);
+    }
+
+    fn publish_queue(&self, context: &Context) {
+        let (counters, length) = (&context.shared.counters, self.queue.len() as u64);
+        counters.queued.store(length, SeqCst);
+        counters.queued_peak.fetch_max(length, Relaxed);
+    }
+}
+
+fn dismiss(visitor: Visitor, ending: Ending, context: &Context) {
+    visitor.leave(
+        ending,
+        Served::default(),
+        &context.settings,
+        &context.shared,
+    );
+}
+
+fn reject(visitor: Visitor, rejection: Rejection, context: &Context) {
+    dismiss(visitor, Ending::Rejected(rejection), context);
+}

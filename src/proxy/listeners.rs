@@ -1,0 +1,167 @@
+//! The sockets that clients connect to.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::time::Duration;
+
+use anyhow::anyhow;
+use rustix::io::Errno;
+use socket2::{Domain, Socket, TcpKeepalive, Type};
+
+use crate::config::Config;
+
+/// Room for a whole cluster reconnecting at once. The kernel caps it at `net.core.somaxconn`.
+pub(super) const BACKLOG: i32 = 65_535;
+
+/// Reaps a dead peer a minute after its last sign of life.
+pub(super) const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
+    .with_time(Duration::from_secs(30))
+    .with_interval(Duration::from_secs(10))
+    .with_retries(3);
+
+/// How clients reach the proxy.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Entry {
+    /// At `listenAddress` and `port`.
+    Port,
+    /// Through a `tproxy` rule, since the local apiserver has the port.
+    Transparent,
+}
+
+pub struct Listeners {
+    pub(super) sockets: Vec<Socket>,
+    pub(super) places: Places,
+}
+
+/// Where the listeners are.
+pub(super) struct Places {
+    entry: Entry,
+    addresses: Vec<SocketAddr>,
+    /// The VIPs with the service port, which lead to us or to a node like us.
+    services: Vec<SocketAddr>,
+}
+
+impl Listeners {
+    /// Binds, and changes nothing else on the host.
+    pub fn open(config: &Config, entry: Entry) -> anyhow::Result<Self> {
+        let vips = config.vip_addresses();
+        let wanted: Vec<SocketAddr> = match entry {
+            Entry::Port => vec![(config.listen_address.0, config.port).into()],
+            Entry::Transparent => [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()]
+                .into_iter()
+                .filter(|ip: &IpAddr| vips.iter().any(|vip| vip.is_ipv4() == ip.is_ipv4()))
+                .map(|ip| (ip, 0).into())
+                .collect(),
+        };
+        let (mut sockets, mut addresses) = (Vec::new(), Vec::new());
+        for address in wanted {
+            let is_vip = vips.contains(&address.ip());
+            let opened = listen(address, entry, is_vip).or_else(|error| {
+                let lacks_ipv6 = Errno::from_io_error(&error) == Some(Errno::AFNOSUPPORT);
+                if lacks_ipv6 && address.ip().is_unspecified() {
+                    return listen((Ipv4Addr::UNSPECIFIED, address.port()).into(), entry, false);
+                }
+                Err(error)
+            });
+            let socket = opened.map_err(|error| explain(address, entry, &error))?;
+            addresses.extend(socket.local_addr()?.as_socket());
+            sockets.push(socket);
+        }
+        let services = vips.into_iter().map(|vip| (vip, config.port).into());
+        let places = Places {
+            entry,
+            addresses,
+            services: services.collect(),
+        };
+        Ok(Self { sockets, places })
+    }
+
+    /// Where the `tproxy` rule must steer clients: one address for each family of VIP.
+    pub fn transparent_addresses(&self) -> Vec<SocketAddr> {
+        match self.places.entry {
+            Entry::Port => Vec::new(),
+            Entry::Transparent => self.places.addresses.clone(),
+        }
+    }
+}
+
+impl Places {
+    /// Whether dialling `address` would reach one of the listeners.
+    pub fn contains(&self, address: SocketAddr) -> bool {
+        let reaches = |own: &SocketAddr| {
+            let is_wildcard = own.ip().is_unspecified() && (own.is_ipv6() || address.is_ipv4());
+            own.port() == address.port()
+                && (own.ip() == address.ip() || (is_wildcard && is_local(address)))
+        };
+        self.services.contains(&address) || self.addresses.iter().any(reaches)
+    }
+}
+
+/// Asks the routing table, and sends nothing. Trying to bind would not do: hosts that ran
+/// keepalived often have `ip_nonlocal_bind` on.
+fn is_local(address: SocketAddr) -> bool {
+    let source = || {
+        let any = if address.is_ipv4() {
+            "0.0.0.0:0"
+        } else {
+            "[::]:0"
+        };
+        let socket = UdpSocket::bind(any)?;
+        socket.connect(address)?;
+        socket.local_addr()
+    };
+    let ip = address.ip();
+    ip.is_loopback() || ip.is_unspecified() || source().is_ok_and(|source| source.ip() == ip)
+}
+
+fn listen(address: SocketAddr, entry: Entry, is_vip: bool) -> io::Result<Socket> {
+    let socket = Socket::new(
+        Domain::for_address(address),
+        Type::STREAM.nonblocking(),
+        None,
+    )?;
+    socket.set_reuse_address(true)?;
+    if address.is_ipv6() {
+        socket.set_only_v6(false)?;
+    }
+    // Both IPv4 options hold for an IPv6 socket too.
+    if entry == Entry::Transparent {
+        socket.set_ip_transparent_v4(true)?;
+    }
+    if is_vip {
+        socket.set_freebind_v4(true)?;
+    }
+    // Accepted sockets inherit these, which saves five system calls on each.
+    socket.set_tcp_nodelay(true)?;
+    socket.set_tcp_keepalive(&KEEPALIVE)?;
+    socket.bind(&address.into())?;
+    socket.listen(BACKLOG)?;
+    Ok(socket)
+}
+
+fn explain(address: SocketAddr, entry: Entry, error: &io::Error) -> anyhow::Error {
+    let port = address.port();
+    match (Errno::from_io_error(error), entry) {
+        (Some(Errno::ADDRINUSE), _) => anyhow!(
+            "port {port} is already in use; stop what listens there (`ss -ltnp sport = :{port}` \
+             names it: haproxy, or another kubeha-lb?), or change `port`"
+        ),
+        (Some(Errno::PERM | Errno::ACCESS), Entry::Transparent) => anyhow!(
+            "sharing the apiserver's port needs the NET_ADMIN capability; \
+             run as root, or add it to the container"
+        ),
+        (Some(Errno::PERM | Errno::ACCESS), Entry::Port) => anyhow!(
+            "listening on port {port} is not permitted; add the NET_BIND_SERVICE capability, \
+             or set `port` to 1024 or more"
+        ),
+        (Some(Errno::ADDRNOTAVAIL), Entry::Port) => anyhow!(
+            "this host does not have the address {}; correct `listenAddress`, or leave it out",
+            address.ip()
+        ),
+        (Some(Errno::ADDRNOTAVAIL), Entry::Transparent) => anyhow!(
+            "the loopback interface lacks the address {}; bring it up, with that family enabled",
+            address.ip()
+        ),
+        _ => anyhow!("cannot listen on {address}: {error}"),
+    }
+}

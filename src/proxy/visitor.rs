@@ -1,0 +1,121 @@
+//! A client, from the accept to the close.
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use socket2::Socket;
+
+use super::ending::Ending;
+use super::flow::Side;
+use super::shared::{Settings, Shared};
+use crate::balance::Client;
+use crate::model::{ClientConnection, WITNESS_PORTS};
+
+/// The most probes that are exempt from the limits at once. Any more count as regular clients.
+const MAX_WITNESSES: usize = 1024;
+
+pub(super) struct Visitor {
+    pub side: Side,
+    pub client: Client,
+    pub arrived: Instant,
+    address: SocketAddr,
+    /// The VIP and port that it dialled, if it is in the journal.
+    service: Option<SocketAddr>,
+}
+
+/// What the access log says of a client's backend.
+#[derive(Default)]
+pub(super) struct Served<'a> {
+    pub backend: &'a str,
+    pub bytes_to_backend: u64,
+    pub bytes_from_backend: u64,
+}
+
+/// An IPv4 client of the dual-stack listener counts as its IPv4 address.
+fn canonical(address: SocketAddr) -> SocketAddr {
+    SocketAddr::new(address.ip().to_canonical(), address.port())
+}
+
+/// Makes the socket's close a reset.
+pub(super) fn reset_on_close(socket: &Socket) {
+    // If this fails the close is orderly, which still ends the connection.
+    socket.set_linger(Some(Duration::ZERO)).ok();
+}
+
+impl Visitor {
+    pub fn arrive(
+        socket: Socket,
+        address: SocketAddr,
+        settings: &Settings,
+        shared: &Shared,
+        now: Instant,
+    ) -> Self {
+        let address = canonical(address);
+        let is_witness = WITNESS_PORTS.contains(&address.port())
+            && (settings.nodes.is_empty() || settings.nodes.contains(&address.ip()))
+            && shared.counters.witnesses.load(Relaxed) < MAX_WITNESSES;
+        let mut visitor = Self {
+            side: Side::new(socket),
+            client: Client::Regular(address.ip()),
+            arrived: now,
+            address,
+            service: None,
+        };
+        if is_witness {
+            shared.counters.witnesses.fetch_add(1, Relaxed);
+            visitor.client = Client::Witness(address.port());
+            return visitor;
+        }
+        shared.counters.accepted.fetch_add(1, Relaxed);
+        visitor.service = visitor.dialled(&settings.vips);
+        if let Some(connection) = visitor.journal_entry() {
+            shared.journal.opened(connection);
+        }
+        visitor
+    }
+
+    /// What the client dialled, if that is one of `vips`.
+    pub fn dialled(&self, vips: &[IpAddr]) -> Option<SocketAddr> {
+        if vips.is_empty() {
+            return None;
+        }
+        let ask_kernel = || self.side.socket.local_addr().ok()?.as_socket();
+        let local = canonical(self.service.or_else(ask_kernel)?);
+        vips.contains(&local.ip()).then_some(local)
+    }
+
+    /// Closes the client's socket, and records why.
+    pub fn leave(self, ending: Ending, served: Served, settings: &Settings, shared: &Shared) {
+        if !ending.is_orderly() {
+            reset_on_close(&self.side.socket);
+        }
+        if let Client::Witness(_) = self.client {
+            shared.counters.witnesses.fetch_sub(1, Relaxed);
+            return;
+        }
+        if let Ending::Rejected(rejection) = ending {
+            shared.counters.rejected[rejection as usize].fetch_add(1, Relaxed);
+        }
+        if let Some(connection) = self.journal_entry() {
+            shared.journal.closed(connection);
+        }
+        if settings.logs_access {
+            tracing::info!(
+                target: "access",
+                client = %self.address,
+                backend = served.backend,
+                bytesToBackend = served.bytes_to_backend,
+                bytesFromBackend = served.bytes_from_backend,
+                durationMs = self.arrived.elapsed().as_millis() as u64,
+                ended = ending.label(),
+                "connection ended"
+            );
+        }
+    }
+
+    fn journal_entry(&self) -> Option<ClientConnection> {
+        let (client, service) = (self.address, self.service?);
+        Some(ClientConnection { client, service })
+    }
+}

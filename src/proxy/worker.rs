@@ -1,0 +1,271 @@
+//! One relay thread: an epoll loop over its share of the connections.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use rustix::buffer::spare_capacity;
+use rustix::event::Timespec;
+use rustix::event::epoll::{self, CreateFlags, Event, EventFlags};
+use rustix::io::Errno;
+use slab::Slab;
+use socket2::Socket;
+
+use super::connection::{Connection, Need};
+use super::context::{Context, Leg, Token};
+use super::door::Door;
+use super::ending::{Ending, Rejection};
+use super::flow::SCRATCH_BYTES;
+use super::shared::{Departure, Mailbox, Order, Settings, Shared};
+use super::visitor::Visitor;
+use crate::balance::{Cause, Client, Eviction, Target};
+
+const EVENTS_PER_TURN: usize = 256;
+
+pub(super) struct Worker {
+    index: usize,
+    context: Context,
+    door: Option<Door>,
+    /// Boxed, so that a storm's memory can be freed while a few of its connections live on.
+    connections: Slab<Box<Connection>>,
+    timers: BTreeSet<(Instant, usize)>,
+    /// Slots with more to move than one turn allows.
+    unfinished: Vec<usize>,
+    /// Slots filled since the last tidying.
+    recent: Vec<usize>,
+    scratch: Vec<u8>,
+}
+
+impl Worker {
+    pub fn new(
+        index: usize,
+        shared: Arc<Shared>,
+        settings: Settings,
+        listeners: Option<Vec<Socket>>,
+    ) -> io::Result<Self> {
+        let epoll = epoll::create(CreateFlags::CLOEXEC)?;
+        let (bell, events) = (&shared.workers[index].bell, EventFlags::IN | EventFlags::ET);
+        epoll::add(&epoll, bell, Token::Bell.into(), events)?;
+        let context = Context {
+            shared,
+            settings,
+            epoll,
+            now: Instant::now(),
+        };
+        Ok(Self {
+            index,
+            door: listeners
+                .map(|sockets| Door::new(sockets, &context))
+                .transpose()?,
+            context,
+            connections: Slab::new(),
+            timers: BTreeSet::new(),
+            unfinished: Vec::new(),
+            recent: Vec::new(),
+            scratch: vec![0; SCRATCH_BYTES],
+        })
+    }
+
+    pub fn run(mut self) {
+        let mut events = Vec::with_capacity(EVENTS_PER_TURN);
+        loop {
+            let timeout = self
+                .timeout()
+                .and_then(|time| Timespec::try_from(time).ok());
+            events.clear();
+            match epoll::wait(
+                &self.context.epoll,
+                spare_capacity(&mut events),
+                timeout.as_ref(),
+            ) {
+                Ok(_) | Err(Errno::INTR) => self.turn(&events),
+                Err(error) => unreachable!("epoll_wait fails only on bad arguments: {error}"),
+            }
+        }
+    }
+
+    fn mailbox(&self) -> &Mailbox {
+        &self.context.shared.workers[self.index]
+    }
+
+    fn timeout(&self) -> Option<Duration> {
+        if !self.unfinished.is_empty() {
+            return Some(Duration::ZERO);
+        }
+        let door = self
+            .door
+            .as_ref()
+            .and_then(|door| door.deadline(&self.context));
+        let timer = self.timers.first().map(|(due, _)| *due);
+        let deadline = door.into_iter().chain(timer).min()?;
+        // The kernel takes at most 2^31 ms.
+        Some((deadline - self.context.now).min(Duration::from_secs(3600)))
+    }
+
+    /// Slots are filled only after the events, so no event can be taken for a newcomer's.
+    fn turn(&mut self, events: &[Event]) {
+        self.context.now = Instant::now();
+        let unfinished = std::mem::take(&mut self.unfinished);
+        let (mut rang, mut knocked) = (false, false);
+        for event in events {
+            match Token::from(event.data) {
+                Token::Bell => rang = true,
+                Token::Door => knocked = true,
+                Token::Connection { slot, leg } => {
+                    if let Some(connection) = self.connections.get_mut(slot) {
+                        connection.note(leg, event.flags, &self.context);
+                        if !connection.awaits_turn {
+                            self.advance(slot);
+                        }
+                    }
+                }
+            }
+        }
+        for slot in unfinished {
+            if let Some(connection) = self.connections.get_mut(slot) {
+                connection.awaits_turn = false;
+                self.advance(slot);
+            }
+        }
+        while let Some(&(due, slot)) = self.timers.first()
+            && due <= self.context.now
+        {
+            self.advance(slot);
+        }
+        if rang {
+            for order in self.mailbox().take() {
+                self.obey(order);
+            }
+        }
+        self.use_door(|door, context| door.turn(knocked, context));
+    }
+
+    fn use_door(&mut self, action: impl FnOnce(&mut Door, &Context)) {
+        if let Some(door) = &mut self.door {
+            action(door, &self.context);
+        }
+        while let Some((visitor, target)) = self
+            .door
+            .as_mut()
+            .and_then(|door| door.admitted.pop_front())
+        {
+            self.serve(visitor, target);
+        }
+    }
+
+    fn serve(&mut self, visitor: Visitor, target: Arc<Target>) {
+        let slot = self.connections.vacant_key();
+        let registered = self
+            .context
+            .register(&visitor.side.socket, slot, Leg::CLIENT);
+        let connection = Connection::new(visitor, slot, target, &self.context);
+        self.connections.insert(Box::new(connection));
+        self.recent.push(slot);
+        match registered {
+            Ok(()) => self.advance(slot),
+            Err(_) => self.end(slot, Ending::Rejected(Rejection::OutOfResources)),
+        }
+    }
+
+    fn advance(&mut self, slot: usize) {
+        let connection = &mut self.connections[slot];
+        let timer = match connection.advance(&mut self.scratch, &self.context) {
+            Need::End(ending) => return self.end(slot, ending),
+            Need::WakeAt(due) => Some(due),
+            Need::Events => None,
+            Need::AnotherTurn => {
+                connection.awaits_turn = true;
+                self.unfinished.push(slot);
+                None
+            }
+        };
+        if timer != connection.timer {
+            if let Some(old) = std::mem::replace(&mut connection.timer, timer) {
+                self.timers.remove(&(old, slot));
+            }
+            self.timers.extend(timer.map(|due| (due, slot)));
+        }
+    }
+
+    fn end(&mut self, slot: usize, ending: Ending) {
+        let connection = self.connections.remove(slot);
+        if let Some(due) = connection.timer {
+            self.timers.remove(&(due, slot));
+        }
+        self.mailbox().connections.fetch_sub(1, Relaxed);
+        connection.end(ending, &self.context);
+    }
+
+    fn end_where(&mut self, ending: Ending, mut is_due: impl FnMut(&Connection) -> bool) {
+        let due = self.connections.iter().filter(|(_, one)| is_due(one));
+        for slot in due.map(|(slot, _)| slot).collect::<Vec<_>>() {
+            self.end(slot, ending);
+        }
+    }
+
+    fn obey(&mut self, order: Order) {
+        match order {
+            Order::Serve(visitor, target) => self.serve(visitor, target),
+            Order::Configure(settings) => self.context.settings = settings,
+            Order::Evict(eviction, left) => self.evict(&eviction, &left),
+            Order::ResetClients(departure) => self.reset_clients(&departure),
+            Order::Tidy => self.tidy(),
+        }
+    }
+
+    fn evict(&mut self, eviction: &Eviction, left: &AtomicUsize) {
+        let (shared, now) = (self.context.shared.clone(), self.context.now);
+        let claim = || {
+            left.try_update(Relaxed, Relaxed, |left| left.checked_sub(1))
+                .is_ok()
+        };
+        self.end_where(Ending::Evicted(eviction.cause), |connection| {
+            if left.load(Relaxed) == 0 || !connection.is_relayed_to(&eviction.target) {
+                return false;
+            }
+            match (eviction.cause, connection.visitor.client) {
+                (Cause::Rebalanced, Client::Witness(_)) => false,
+                (Cause::Rebalanced, Client::Regular(ip)) => {
+                    let move_client = || shared.decide(|balancer| balancer.move_client(ip, now));
+                    claim().then(move_client).is_some()
+                }
+                _ => claim(),
+            }
+        });
+    }
+
+    /// The door's worker hears first and tells the others, so no client is in transit between.
+    fn reset_clients(&mut self, departure: &Arc<Departure>) {
+        let vips = &departure.vips;
+        if self.door.is_some() {
+            self.use_door(|door, context| door.turn_away(vips, context));
+            for other in &self.context.shared.workers[1..] {
+                other.send(Order::ResetClients(departure.clone()));
+            }
+        }
+        self.end_where(Ending::VipMoved, |one| one.visitor.dialled(vips).is_some());
+    }
+
+    fn tidy(&mut self) {
+        let round = self.context.shared.round.load(Relaxed);
+        self.mailbox().seen_round.store(round, Relaxed);
+
+        let connections = &mut self.connections;
+        self.recent.retain(|slot| {
+            connections
+                .get_mut(*slot)
+                .is_some_and(|one| !one.enable_keepalive())
+        });
+        self.recent.sort_unstable();
+        self.recent.dedup();
+        self.recent.shrink_to_fit();
+
+        if let Some(limit) = self.context.settings.idle_timeout {
+            let now = self.context.now;
+            let is_idle = |one: &Connection| one.last_active().is_some_and(|at| now >= at + limit);
+            self.end_where(Ending::Idle, is_idle);
+        }
+    }
+}
