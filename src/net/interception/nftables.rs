@@ -88,6 +88,11 @@ pub fn list_rules(table: &str) -> Vec<u8> {
     message(table, libc::NFT_MSG_GETRULE, NLM_F_DUMP, nothing)
 }
 
+/// One answer to [`list_rules`], less the header, which changes with any table's transactions.
+pub fn listed_rule(body: &[u8]) -> Option<Vec<u8>> {
+    body.get(4..).map(Vec::from)
+}
+
 fn message(table: &str, kind: i32, flags: u16, attributes: Attributes) -> Vec<u8> {
     // Tables, chains, sets and rules all name their table in attribute 1.
     let table = Attributes::default().text(1, table);

@@ -8,6 +8,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use rtnetlink::packet_core::Emitable;
 use rtnetlink::packet_route::address::{AddressHeader, AddressHeaderFlags, AddressMessage};
+use rtnetlink::packet_route::link::{InfoKind, LinkInfo};
 use rtnetlink::packet_route::link::{LinkAttribute, LinkExtentMask, LinkFlags};
 use rtnetlink::packet_route::link::{LinkHeader, LinkLayerType, LinkMessage};
 use rtnetlink::sys::protocols::NETLINK_ROUTE;
@@ -98,9 +99,22 @@ impl Netlink {
         links.doing("list the network interfaces")
     }
 
+    pub(super) fn has_bridge(&self) -> Result<bool> {
+        let mut message = LinkMessage::default();
+        let kind = LinkAttribute::LinkInfo(vec![LinkInfo::Kind(InfoKind::Bridge)]);
+        message.attributes.push(kind);
+        // A kernel that has not loaded the bridge module ignores the filter.
+        let bridges = self.0.list(libc::RTM_GETLINK, &encode(&message), |body| {
+            let attributes = body.get(message.header.buffer_len()..)?;
+            let info = attribute(attributes, libc::IFLA_LINKINFO)?;
+            (attribute(info, libc::IFLA_INFO_KIND)? == b"bridge\0").then_some(())
+        });
+        Ok(!bridges.doing("list the bridges")?.is_empty())
+    }
+
     /// Fails with [`Error::NoSuchInterface`] if there is none.
     pub fn link_named(&self, name: &str) -> Result<Link> {
-        if name.len() < libc::IFNAMSIZ {
+        if name.len() < libc::IFNAMSIZ && !name.contains('\0') {
             let mut message = LinkMessage::default();
             (message.attributes).push(LinkAttribute::IfName(name.to_owned()));
             if let Some(link) = self.link(&message)? {

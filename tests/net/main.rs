@@ -1,0 +1,13 @@
+//! The network mechanisms, each against the real kernel.
+
+#[path = "../lab/mod.rs"]
+mod lab;
+
+mod adverts;
+mod codecs;
+mod events;
+mod inside;
+mod interception;
+mod lease;
+mod neighbours;
+mod resets;
