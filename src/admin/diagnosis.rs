@@ -1,19 +1,18 @@
 //! What `status` finds out by itself when the daemon does not answer: it tries each layer between
 //! a client and the apiservers, and names the one that is broken.
 
-use std::net::{SocketAddr, TcpStream};
+use std::net::SocketAddr;
 use std::path::Path;
-use std::time::Duration;
 
+use futures_util::future::join_all;
 use serde::Serialize;
 
 use super::control::Unanswered;
 use super::overview::Tone;
 use super::terminal::Pen;
 use super::words;
-use crate::config::{self, Config, Endpoint, Report};
-
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+use crate::config::{self, CheckKind, Config, Endpoint, HealthCheck, Report};
+use crate::health::{Prober, Verdict};
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -60,19 +59,20 @@ struct Finding {
 
 impl Diagnosis {
     pub fn make(config_file: &Path, error: &Unanswered) -> Self {
-        let (probes, (mut broken_layer, mut conclusion)) = match config::load(config_file) {
-            Ok(loaded) => {
-                let probes = probe_all(&loaded.config);
-                let (layer, conclusion) = conclude(&probes);
-                (probes, (layer, conclusion.to_owned()))
-            }
+        let examined = config::load(config_file).and_then(|loaded| {
+            let probes = probe_all(&loaded.config)?;
+            let (layer, conclusion) = conclude(&probes, loaded.config.health_check.kind);
+            Ok((probes, layer, conclusion.to_owned()))
+        });
+        let (probes, mut broken_layer, mut conclusion) = match examined {
+            Ok(examined) => examined,
             Err(error) => {
                 let cause = match error.downcast_ref::<Report>() {
                     Some(report) => report.lines().join("; "),
                     None => format!("{error:#}"),
                 };
                 let conclusion = format!("the daemon can't start from this config: {cause}");
-                (Vec::new(), (Layer::Config, conclusion))
+                (Vec::new(), Layer::Config, conclusion)
             }
         };
         let is_local = matches!(broken_layer, Layer::Daemon | Layer::Config);
@@ -111,12 +111,14 @@ impl Diagnosis {
     }
 }
 
-fn conclude(probes: &[Finding]) -> (Layer, &'static str) {
+fn conclude(probes: &[Finding], check: CheckKind) -> (Layer, &'static str) {
     let of = |kind| probes.iter().filter(move |finding| finding.kind == kind);
     let works = |kind| of(kind).any(|finding| finding.ok);
     let has_vip = of(Target::Vip).next().is_some();
     let no_node_runs = of(Target::Node).next().is_some() && !works(Target::Node);
-    if has_vip && of(Target::Vip).all(|finding| finding.ok) {
+    // A bare connect to the VIP succeeds even when nothing is behind it.
+    let is_proof = check != CheckKind::Tcp || works(Target::Backend);
+    if has_vip && is_proof && of(Target::Vip).all(|finding| finding.ok) {
         (
             Layer::Daemon,
             "the API is served through the VIP, and only this node's daemon is missing; start it, so that it can take over",
@@ -150,31 +152,35 @@ fn conclude(probes: &[Finding]) -> (Layer, &'static str) {
 }
 
 /// All at once, so that dead hosts cost one timeout between them.
-fn probe_all(config: &Config) -> Vec<Finding> {
+fn probe_all(config: &Config) -> anyhow::Result<Vec<Finding>> {
+    let check = Prober::new(&config.health_check)?;
+    let connect = Prober::new(&HealthCheck {
+        kind: CheckKind::Tcp,
+        ..HealthCheck::default()
+    })?;
     let vips = config.vip.iter().map(|vip| {
         let address = SocketAddr::new(vip.ip, config.port);
-        (Target::Vip, vip.ip.to_string(), address.into())
+        probe(&check, Target::Vip, vip.ip.to_string(), address.into())
     });
     let nodes = config.nodes.iter().map(|node| {
         let address = SocketAddr::new(node.address.0, daemon_port(config));
-        (Target::Node, node.name.clone(), address.into())
+        probe(&connect, Target::Node, node.name.clone(), address.into())
     });
     let backends = config.backends.iter().map(|backend| {
-        (
+        probe(
+            &check,
             Target::Backend,
             backend.name.clone(),
             backend.address.clone(),
         )
     });
-    std::thread::scope(|scope| {
-        let start =
-            |(kind, name, address)| scope.spawn(move || probe(config, kind, name, &address));
-        let running: Vec<_> = vips.chain(nodes).chain(backends).map(start).collect();
-        running
-            .into_iter()
-            .filter_map(|thread| thread.join().ok())
-            .collect()
-    })
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    let findings = runtime.block_on(join_all(vips.chain(nodes).chain(backends)));
+    // A name lookup that has timed out may still be running.
+    runtime.shutdown_background();
+    Ok(findings)
 }
 
 /// A port on a node's own address that only a running kubeha-lb answers on.
@@ -188,20 +194,27 @@ fn daemon_port(config: &Config) -> u16 {
     }
 }
 
-fn probe(_config: &Config, kind: Target, name: String, address: &Endpoint) -> Finding {
-    let connect = |address| TcpStream::connect_timeout(&address, CONNECT_TIMEOUT).map(drop);
-    let connected = address.socket_addr().map(connect);
-    let (ok, detail) = match (&connected, kind) {
-        (Some(Err(error)), _) => (false, format!("cannot connect: {error}")),
-        (Some(Ok(())), _) => (true, "accepts connections".to_owned()),
-        (None, _) => (false, "host names are not probed".to_owned()),
+async fn probe(prober: &Prober, kind: Target, name: String, address: Endpoint) -> Finding {
+    let found = prober.probe(&address).await;
+    let ok = found.verdict == Verdict::Ready;
+    let accepts = !matches!(found.code, "L4CON" | "L4TOUT" | "SOCKERR");
+    // The prober's advice is about an apiserver.
+    let detail = match kind {
+        Target::Node if !ok => "kubeha-lb does not answer there".to_owned(),
+        Target::Vip if !ok => found
+            .reason
+            .split("; ")
+            .next()
+            .unwrap_or_default()
+            .to_owned(),
+        _ => found.reason,
     };
     Finding {
         kind,
         name,
         address: address.to_string(),
         ok,
-        accepts: ok || matches!(connected, Some(Ok(()))),
+        accepts,
         detail,
     }
 }

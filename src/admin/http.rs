@@ -72,14 +72,15 @@ enum Route {
 
 impl Route {
     /// `target` includes the query, since haproxy's paths often have one: `/haproxy?stats`.
-    fn of(target: &str, admin: &Admin) -> Self {
+    fn of(target: &str, wants_html: bool, admin: &Admin) -> Self {
         let path = target.split('?').next().unwrap_or(target);
         let monitor = admin.monitor_path.as_deref();
         match path {
             "/healthz" => Self::Live,
             "/readyz" => Self::Ready,
             "/metrics" => Self::Metrics,
-            "/status" => Self::Status,
+            // Some haproxy set-ups have their page there.
+            "/status" if !(wants_html && admin.stats_path == path) => Self::Status,
             _ if monitor == Some(path) || monitor == Some(target) => Self::Live,
             _ => match page_options(target, &admin.stats_path) {
                 Some(options) if options.split(SEPARATORS).any(|o| o == "csv") => Self::Csv,
@@ -145,7 +146,11 @@ impl Server {
     async fn respond(&self, request: Request) -> Result<Response, String> {
         let config = self.link.config();
         let target = request.uri().path_and_query().map_or("", |t| t.as_str());
-        let route = Route::of(target, &config.admin);
+        let accept = request.headers().get(header::ACCEPT);
+        let wants_html = accept
+            .and_then(|types| types.to_str().ok())
+            .is_some_and(|types| types.contains("text/html"));
+        let route = Route::of(target, wants_html, &config.admin);
         if !route.is_probe() {
             self.take_turn().await;
         }
@@ -307,10 +312,22 @@ mod tests {
                 ..Admin::default()
             };
             assert_eq!(
-                Route::of(target, &admin),
+                Route::of(target, true, &admin),
                 expected,
                 "{target} under {stats_path}"
             );
         }
+    }
+
+    #[test]
+    fn a_page_at_the_status_path_leaves_it_to_programs_that_want_json() {
+        let admin = Admin {
+            stats_path: "/status".into(),
+            ..Admin::default()
+        };
+        assert_eq!(Route::of("/status", true, &admin), Route::Page);
+        assert_eq!(Route::of("/status", false, &admin), Route::Status);
+        assert_eq!(Route::of("/status;csv", false, &admin), Route::Csv);
+        assert_eq!(Route::of("/status", true, &Admin::default()), Route::Status);
     }
 }

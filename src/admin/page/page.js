@@ -17,7 +17,8 @@ let noticeTimer = 0;
  * @returns {Promise<Document>}
  */
 async function load(request, limitMs) {
-  const response = await fetch(address, { ...request, signal: AbortSignal.timeout(limitMs) });
+  const headers = { accept: "text/html" };
+  const response = await fetch(address, { ...request, headers, signal: AbortSignal.timeout(limitMs) });
   const text = await response.text();
   if (!response.headers.get("content-type")?.startsWith("text/html")) throw new Error(text);
   const page = new DOMParser().parseFromString(text, "text/html");
