@@ -15,6 +15,8 @@ pub struct Args {
 pub(super) fn run(_: &Global, args: Args) -> anyhow::Result<ExitCode> {
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut Cli::command(), "kubeha-lb", &mut script);
-    print(&String::from_utf8(script)?)?;
+    // clap_complete 4.6 spells our hyphen two ways in its bash script, so no flag would complete.
+    let script = String::from_utf8(script)?.replace("kubeha__subcmd__lb", "kubeha__lb");
+    print(&script)?;
     Ok(ExitCode::SUCCESS)
 }
