@@ -5,6 +5,7 @@ use std::sync::{Arc, LazyLock};
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType, IsCa, KeyPair,
 };
+use rustls::crypto::ring::kx_group;
 use rustls::pki_types::PrivateKeyDer;
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 
@@ -89,7 +90,10 @@ impl Identity {
 
 #[expect(deprecated, reason = "the lab needs no post-quantum key exchange")]
 fn provider() -> Arc<rustls::crypto::CryptoProvider> {
-    rustls::crypto::ring::default_provider().into()
+    let mut provider = rustls::crypto::ring::default_provider();
+    // The default prefers P-384, at several milliseconds a handshake.
+    provider.kx_groups = vec![kx_group::X25519, kx_group::SECP256R1];
+    provider.into()
 }
 
 /// P-256, because a handshake with the default P-384 takes enough CPU to distort timings.
