@@ -42,6 +42,7 @@ impl Election {
         let situation = Situation {
             settings,
             capacity: None,
+            capacity_since: now,
             peers: BTreeMap::new(),
             leaving: false,
             spared: None,
@@ -161,7 +162,9 @@ impl Election {
         let situation = &mut self.situation;
         match (event, &mut self.state) {
             (_, State::Stopped) => {}
-            (Event::Capacity(capacity), _) => situation.capacity = Some(*capacity),
+            (Event::Capacity(capacity), _) if situation.capacity != Some(*capacity) => {
+                (situation.capacity, situation.capacity_since) = (Some(*capacity), now);
+            }
             (Event::PeerSpoke(address, peer), state) => {
                 let is_back = situation.peers.insert(*address, *peer).is_none();
                 // It may have been a holder behind a partition, with clients of its own.

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::net::IpAddr;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::timing::STAGGER;
 use super::{Mac, Peer, Speaker};
@@ -36,6 +36,7 @@ pub(super) struct Situation {
     pub settings: Settings,
     /// `None` until the first checks finish.
     pub capacity: Option<Capacity>,
+    pub capacity_since: Instant,
     pub peers: BTreeMap<IpAddr, Peer>,
     /// An operator has asked this node to step down.
     pub leaving: bool,

@@ -140,7 +140,7 @@ impl Tenure {
             Verdict::New => self.advertise(now, situation, out),
             Verdict::Stay => {}
         }
-        self.has_had_rival |= is_announcement;
+        self.has_had_rival = true;
         self.reassert(now, situation, out);
         None
     }

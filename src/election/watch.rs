@@ -10,6 +10,8 @@ use crate::model::Capacity;
 
 /// RFC 9568 §6.1: this priority owns the address, and always preempts.
 const OWNER_PRIORITY: u8 = 255;
+/// The wait after a first look that was not accepted.
+const LOOK_AGAIN: Duration = Duration::from_secs(5);
 /// Announcements this close together belong to one claim.
 const SAME_CLAIM: Duration = Duration::from_secs(10);
 /// Longer than the gap between a holder's advertisements at the common 1 s, which a node that has
@@ -149,6 +151,7 @@ impl Watch {
         if asked >= self.holder.known_since {
             self.holder.accepted |= finding != Finding::Refused;
             self.holder.served |= finding == Finding::Served;
+            self.holder.first_look.take_if(|_| self.holder.accepted);
         }
         if asked < self.quiet_since || now < self.quiet_since + self.overdue_after() {
             return;
@@ -245,7 +248,10 @@ impl Watch {
         if now >= at {
             return Some(reason);
         }
-        let is_first_look = self.holder.first_look.take_if(|at| now >= *at).is_some();
+        let is_first_look = self.holder.first_look.is_some_and(|at| now >= at);
+        if is_first_look {
+            self.holder.first_look = Some(now + LOOK_AGAIN);
+        }
         if now >= self.next_probe {
             let is_stuck = self
                 .evidence
@@ -284,7 +290,8 @@ impl Watch {
         let lapse = |sign: Instant| (sign + SLOW_PROBE + master_down, Reason::NobodyAnswered);
         // An ailing holder is replaced only by a node that would do better.
         let ailing = |span: Span, can_help: bool, patience: Duration, reason: Reason| {
-            let give_up = (span.first + patience, reason);
+            // The holder gets as long to notice a backend's return as to get over its trouble.
+            let give_up = (span.first.max(situation.capacity_since) + patience, reason);
             if can_help && give_up.0 < lapse(span.last).0 {
                 give_up
             } else {
