@@ -7,6 +7,7 @@ pub mod balance;
 pub mod bootstrap;
 pub mod cli;
 pub mod config;
+pub mod crypto;
 pub mod daemon;
 pub mod election;
 pub mod health;

@@ -1,8 +1,26 @@
 //! `kubeha-lb run`
 
-#[derive(Debug, clap::Args)]
-pub struct Args {}
+use std::process::ExitCode;
 
-pub(super) fn run(_: &super::Global, _: Args) -> anyhow::Result<std::process::ExitCode> {
-    anyhow::bail!("this command is not built yet")
+use super::Global;
+use crate::config::LogFormat;
+use crate::daemon::{self, Options};
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// This node's name in `nodes` [default: the one whose address this host has]
+    #[arg(long, value_name = "NAME")]
+    node: Option<String>,
+    /// Overrides `log.format`
+    #[arg(long, value_enum, value_name = "FORMAT")]
+    log_format: Option<LogFormat>,
+}
+
+pub(super) fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
+    daemon::run(Options {
+        config_path: global.config.clone(),
+        node: args.node,
+        log_format: args.log_format,
+    })?;
+    Ok(ExitCode::SUCCESS)
 }

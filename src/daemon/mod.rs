@@ -1,1 +1,50 @@
 //! Wiring, reload and shutdown. Nothing else knows every part.
+//!
+//! The relay, the election, the admin side and the log each have their own threads, so that none
+//! can delay another. The main thread runs the health checks, the peer channel and `control`.
+
+mod commands;
+mod control;
+mod identity;
+mod interception;
+mod keeper;
+mod notify;
+mod overrides;
+mod process;
+mod reload;
+mod report;
+mod resets;
+mod sharing;
+mod start;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+pub use process::abort_on_panic;
+
+use crate::config::LogFormat;
+use crate::logging;
+
+const LAST_WORDS: Duration = Duration::from_secs(1);
+
+#[derive(Debug, Clone)]
+pub struct Options {
+    pub config_path: PathBuf,
+    pub node: Option<String>,
+    pub log_format: Option<LogFormat>,
+}
+
+/// Runs until SIGTERM or SIGINT. An error means that it never started.
+pub fn run(options: Options) -> anyhow::Result<()> {
+    process::prepare();
+    let runtime = process::runtime()?;
+    let outcome = runtime.block_on(async {
+        let (daemon, inputs) = start::start(options)?;
+        daemon.run(inputs).await;
+        Ok(())
+    });
+    // A name lookup may still be waiting for DNS.
+    runtime.shutdown_background();
+    logging::flush(LAST_WORDS);
+    outcome
+}

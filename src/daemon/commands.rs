@@ -1,0 +1,233 @@
+//! What operators ask of the running cluster.
+
+use std::net::IpAddr;
+use std::time::{Duration, Instant};
+
+use tokio::sync::oneshot;
+
+use super::control::Daemon;
+use crate::election::Event;
+use crate::model::{AdminState, BackendStatus, Channel, Command, Outcome, Override, Role};
+use crate::peers::Message;
+
+/// Longer than the slowest handover.
+const MOVE_PATIENCE: Duration = Duration::from_secs(8);
+
+/// A `step-down` whose outcome is not known yet.
+pub(super) struct Waiting {
+    to: Option<IpAddr>,
+    was_holder: bool,
+    until: Instant,
+    reply: oneshot::Sender<Outcome>,
+}
+
+impl Daemon {
+    pub(super) fn execute(&mut self, command: Command, reply: oneshot::Sender<Outcome>) {
+        let outcome = match command {
+            Command::SetState {
+                backend,
+                state,
+                force,
+            } => self.set_state(&backend, state, force),
+            Command::SetWeight { backend, weight } => self.set_weight(&backend, weight),
+            Command::CloseConnections { backend } => self.close_connections(backend),
+            Command::Rebalance => Ok(self.rebalance()),
+            Command::StepDown { to } => match self.step_down(to) {
+                Ok(to) => {
+                    let (was_holder, until) = (
+                        self.role == Some(Role::Holder),
+                        Instant::now() + MOVE_PATIENCE,
+                    );
+                    self.waiting.push(Waiting {
+                        to,
+                        was_holder,
+                        until,
+                        reply,
+                    });
+                    return self.answer_waiting();
+                }
+                Err(refusal) => Err(refusal),
+            },
+        };
+        let _ = reply.send(outcome);
+    }
+
+    fn set_state(&mut self, backend: &str, state: AdminState, force: bool) -> Outcome {
+        let backends = self.backends_including(backend)?;
+        let mut usable = backends
+            .iter()
+            .filter(|one| one.is_usable() && one.weight > 0);
+        let is_last =
+            usable.next().is_some_and(|one| one.name == backend) && usable.next().is_none();
+        if is_last && state != AdminState::Enabled && !force {
+            return Err(format!(
+                "{backend} is the last usable backend; bring another back first, \
+                 or run `kubeha-lb drain --force`"
+            ));
+        }
+        self.change_override(backend, |old| Override { state, ..old });
+        let result = match state {
+            AdminState::Enabled => "is back in service",
+            AdminState::Drain => "is draining",
+            AdminState::Maintenance => "is in maintenance",
+        };
+        Ok(format!("{backend} {result} {}", self.reach()))
+    }
+
+    fn set_weight(&mut self, backend: &str, weight: u16) -> Outcome {
+        self.backends_including(backend)?;
+        // Back at its configured weight, a backend follows the file again.
+        let config = self.config();
+        let is_configured = config
+            .backends
+            .iter()
+            .any(|one| one.name == backend && one.weight == weight);
+        self.change_override(backend, |old| Override {
+            weight: (!is_configured).then_some(weight),
+            ..old
+        });
+        Ok(format!("{backend} has weight {weight} {}", self.reach()))
+    }
+
+    fn change_override(&mut self, backend: &str, change: impl FnOnce(Override) -> Override) {
+        let value = change(self.overrides.current().get(backend));
+        self.overrides.set(backend, value, &self.identity.name);
+        self.spread_overrides();
+    }
+
+    fn close_connections(&self, backend: String) -> Outcome {
+        self.backends_including(&backend)?;
+        self.proxy.close_connections(&backend);
+        let outcome = format!("closed the connections to {backend} {}", self.reach());
+        self.sharing
+            .broadcast(Message::CloseConnections { backend });
+        Ok(outcome)
+    }
+
+    fn rebalance(&self) -> String {
+        self.sharing.broadcast(Message::Rebalance);
+        let (surplus, rate) = (self.proxy.rebalance(), self.config().rebalance.rate);
+        match (surplus, self.role) {
+            (0, None | Some(Role::Holder)) => {
+                "connections are already even; nothing to close".into()
+            }
+            (0, _) => format!(
+                "closing surplus connections at {rate} a second {}",
+                self.reach()
+            ),
+            _ => format!("closing {surplus} surplus connections at {rate} a second"),
+        }
+    }
+
+    fn backends_including(&self, name: &str) -> Result<Vec<BackendStatus>, String> {
+        let backends = self.proxy.backend_statuses();
+        if backends.iter().any(|backend| backend.name == name) {
+            return Ok(backends);
+        }
+        let names: Vec<&str> = backends
+            .iter()
+            .map(|backend| backend.name.as_str())
+            .collect();
+        Err(format!(
+            "no backend is named {name}; the backends are {}",
+            names.join(", ")
+        ))
+    }
+
+    /// Which nodes a command has reached.
+    fn reach(&self) -> String {
+        let peers = self.sharing.statuses(&self.config());
+        let missing = peers.iter().filter(|peer| peer.channel != Channel::Up);
+        let names: Vec<&str> = missing.map(|peer| peer.name.as_str()).collect();
+        if !self.sharing.is_on() {
+            "on this node only, since there is no peer channel (it needs `secret` and `nodes`)"
+                .into()
+        } else if names.is_empty() {
+            "on every node".into()
+        } else {
+            format!(
+                "on every node but {}, which can't be reached now",
+                names.join(" and ")
+            )
+        }
+    }
+
+    /// Starts the move, and returns the address of the chosen node, if one was.
+    fn step_down(&mut self, to: Option<String>) -> Result<Option<IpAddr>, String> {
+        if self.keeper.is_none() {
+            return Err("no `vip` is configured, so there is nothing to hand over".into());
+        }
+        let Some(name) = to else {
+            self.tell_election(Event::StepDown);
+            return Ok(None);
+        };
+        let config = self.config();
+        let Some(address) = self.address_of(&name) else {
+            let names: Vec<&str> = config.nodes.iter().map(|node| node.name.as_str()).collect();
+            return Err(format!(
+                "no node is named {name}; the nodes are {}",
+                names.join(", ")
+            ));
+        };
+        let peers = self.sharing.statuses(&config);
+        let role = match peers.into_iter().find(|peer| peer.name == name) {
+            Some(peer) => peer.view.map(|view| view.role),
+            None => self.role,
+        };
+        match role {
+            _ if !self.sharing.is_on() => Err(
+                "choosing a node needs the peer channel; set `secret`, or leave out --to".into(),
+            ),
+            None => Err(format!(
+                "{name} can't be reached on the peer channel; see `kubeha-lb status`"
+            )),
+            Some(Role::Fault) => Err(format!(
+                "{name} can't hold the VIP now; see `kubeha-lb status` there"
+            )),
+            Some(_) => {
+                self.tell_election(Event::MoveTo(address));
+                self.sharing.broadcast(Message::StepDown { to: Some(name) });
+                Ok(Some(address))
+            }
+        }
+    }
+
+    pub(super) fn answer_waiting(&mut self) {
+        for waiting in std::mem::take(&mut self.waiting) {
+            match self.outcome_of(&waiting) {
+                Some(outcome) => drop(waiting.reply.send(outcome)),
+                None => self.waiting.push(waiting),
+            }
+        }
+    }
+
+    pub(super) fn refuse_waiting(&mut self) {
+        let refusal = format!(
+            "no other node took over, so {} keeps the VIP; start kubeha-lb on another node first",
+            self.identity.name
+        );
+        for waiting in self.waiting.drain(..) {
+            let _ = waiting.reply.send(Err(refusal.clone()));
+        }
+    }
+
+    fn outcome_of(&self, waiting: &Waiting) -> Option<Outcome> {
+        let report = self.keeper.as_ref()?.report();
+        let me = &self.identity.name;
+        let holder = report.holder.map(|address| self.name_of(address));
+        let is_done = match waiting.to {
+            Some(chosen) => report.holder == Some(chosen),
+            None => report.leaving && report.role != Role::Holder,
+        };
+        Some(match (is_done, holder) {
+            (true, Some(holder)) if waiting.was_holder || waiting.to.is_some() => {
+                Ok(format!("{holder} holds the VIP"))
+            }
+            (true, _) => Ok(format!(
+                "{me} does not hold the VIP, and is now last in line for it"
+            )),
+            (false, _) if Instant::now() < waiting.until => return None,
+            (false, _) => Err("the VIP has not moved; see `kubeha-lb status` on its holder".into()),
+        })
+    }
+}

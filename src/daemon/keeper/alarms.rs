@@ -1,0 +1,76 @@
+//! The election's standing problems. Each is logged when it starts, and shown while it lasts.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::time::{Duration, Instant};
+
+use tracing::{info, warn};
+
+use super::screen::Rejected;
+use crate::model::{Alarm, AlarmKind};
+
+/// How long after its last advertisement an ignored sender is still named.
+const REMEMBERED: Duration = Duration::from_secs(30);
+/// Senders past this many are counted, but not named.
+const MAX_NAMED: usize = 16;
+
+#[derive(Debug, Default)]
+pub(super) struct Alarms {
+    standing: BTreeMap<AlarmKind, String>,
+    ignored: Vec<(IpAddr, Rejected, Instant)>,
+    has_changed: bool,
+}
+
+impl Alarms {
+    pub fn set(&mut self, kind: AlarmKind, message: Option<String>) {
+        if self.standing.get(&kind) == message.as_ref() {
+            return;
+        }
+        self.has_changed = true;
+        if let Some(message) = message {
+            warn!("{message}");
+            self.standing.insert(kind, message);
+        } else if let Some(message) = self.standing.remove(&kind) {
+            let (cause, _fix) = message.split_once(';').unwrap_or((&message, ""));
+            info!("no longer so: {cause}");
+        }
+    }
+
+    pub fn ignore(&mut self, now: Instant, sender: IpAddr, rejected: Rejected) {
+        let is_same =
+            |known: &&mut (IpAddr, Rejected, Instant)| (known.0, known.1) == (sender, rejected);
+        if let Some((.., last)) = self.ignored.iter_mut().find(is_same) {
+            *last = now;
+        } else if rejected != Rejected::Unrelated && self.ignored.len() < MAX_NAMED {
+            warn!("{}", ignoring(sender, rejected));
+            self.ignored.push((sender, rejected, now));
+            self.has_changed = true;
+        }
+    }
+
+    /// The alarms, if they differ from those last returned.
+    pub fn take_if_changed(&mut self, now: Instant) -> Option<Vec<Alarm>> {
+        let before = self.ignored.len();
+        self.ignored.retain(|(.., last)| now < *last + REMEMBERED);
+        if !std::mem::take(&mut self.has_changed) && self.ignored.len() == before {
+            return None;
+        }
+        let standing = self
+            .standing
+            .iter()
+            .map(|(kind, message)| (*kind, message.clone()));
+        let ignored = self.ignored.iter().map(|(sender, rejected, _)| {
+            (AlarmKind::AdvertsRejected, ignoring(*sender, *rejected))
+        });
+        Some(
+            standing
+                .chain(ignored)
+                .map(|(kind, message)| Alarm { kind, message })
+                .collect(),
+        )
+    }
+}
+
+fn ignoring(sender: IpAddr, rejected: Rejected) -> String {
+    format!("ignoring a VRRP advertisement from {sender}: {rejected}")
+}

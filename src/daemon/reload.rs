@@ -1,0 +1,235 @@
+//! Notices a changed config, and works out how much of it a running daemon can take.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use tracing::{info, warn};
+
+use super::identity::Identity;
+use crate::config::{self, Config, Loaded, Node, Report};
+use crate::model::{Alarm, AlarmKind, ReloadStatus};
+
+pub(super) struct Reloader {
+    path: PathBuf,
+    /// The files that the config names, which count as part of it.
+    named_files: Vec<PathBuf>,
+    read: Vec<Option<Stamp>>,
+    polled: Vec<Option<Stamp>>,
+    pub status: ReloadStatus,
+}
+
+/// A valid config, less the changes that need a restart.
+pub(super) struct Candidate {
+    pub config: Config,
+    needs_restart: Vec<String>,
+    warnings: Vec<String>,
+}
+
+/// Changes whenever a file is written or replaced, even through a symbolic link.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+struct Stamp {
+    inode: u64,
+    size: u64,
+    changed: (i64, i64),
+}
+
+fn stamp(path: &Path) -> Option<Stamp> {
+    let file = path.metadata().ok()?;
+    Some(Stamp {
+        inode: file.ino(),
+        size: file.size(),
+        changed: (file.ctime(), file.ctime_nsec()),
+    })
+}
+
+impl Reloader {
+    pub fn load(path: &Path) -> anyhow::Result<(Self, Loaded)> {
+        let mut reloader = Self {
+            path: path.to_owned(),
+            named_files: Vec::new(),
+            read: Vec::new(),
+            polled: Vec::new(),
+            status: ReloadStatus::default(),
+        };
+        let loaded = reloader.read_file()?;
+        Ok((reloader, loaded))
+    }
+
+    fn stamps(&self) -> Vec<Option<Stamp>> {
+        [&self.path]
+            .into_iter()
+            .chain(&self.named_files)
+            .map(|path| stamp(path))
+            .collect()
+    }
+
+    fn read_file(&mut self) -> anyhow::Result<Loaded> {
+        // Stamped first, so that a write during the read is noticed next time.
+        let before = stamp(&self.path);
+        let loaded = config::load(&self.path);
+        if let Ok(loaded) = &loaded {
+            self.named_files = loaded
+                .config
+                .named_files()
+                .into_iter()
+                .map(Path::to_owned)
+                .collect();
+        }
+        self.read = self.stamps();
+        self.read[0] = before;
+        loaded
+    }
+
+    /// True once the files differ from those last read, and have stayed the same since the last
+    /// call: half of a file that is still being written may be a valid config too.
+    pub fn has_changed(&mut self) -> bool {
+        let now = self.stamps();
+        let is_still = std::mem::replace(&mut self.polled, now) == self.polled;
+        is_still && self.polled != self.read
+    }
+
+    pub fn read(&mut self, running: &Config, identity: &Identity) -> anyhow::Result<Candidate> {
+        let Loaded {
+            config: wanted,
+            report,
+        } = self.read_file()?;
+        let config = applicable(wanted.clone(), running, identity);
+        Ok(Candidate {
+            needs_restart: wanted.differences(&config),
+            config,
+            warnings: report.lines(),
+        })
+    }
+
+    pub fn accept(&mut self, candidate: Candidate, running: &Config) -> Config {
+        candidate.warnings.iter().for_each(|line| warn!("{line}"));
+        match candidate.config.differences(running).join(", ") {
+            changed if changed.is_empty() => {
+                info!("reloaded the config, with no setting to change")
+            }
+            changed => info!("reloaded the config, changing {changed}"),
+        }
+        self.status = ReloadStatus {
+            error: None,
+            needs_restart: candidate.needs_restart,
+            reloads: self.status.reloads + 1,
+        };
+        self.alarms().for_each(|alarm| warn!("{}", alarm.message));
+        candidate.config
+    }
+
+    /// Returns what to log.
+    pub fn refuse(&mut self, error: &anyhow::Error) -> String {
+        let cause = match error.downcast_ref::<Report>() {
+            Some(report) => report.lines().swap_remove(0),
+            None => format!("{error:#}"),
+        };
+        let message = refusal(&cause);
+        self.status.error = Some(cause);
+        message
+    }
+
+    pub fn alarms(&self) -> impl Iterator<Item = Alarm> {
+        let ReloadStatus {
+            error,
+            needs_restart,
+            ..
+        } = &self.status;
+        let failed = error.as_deref().map(|cause| Alarm {
+            kind: AlarmKind::ReloadFailed,
+            message: refusal(cause),
+        });
+        let pending = (!needs_restart.is_empty()).then(|| Alarm {
+            kind: AlarmKind::RestartNeeded,
+            message: format!(
+                "a change to `{}` needs a restart; restart one node at a time",
+                needs_restart.join("`, `")
+            ),
+        });
+        failed.into_iter().chain(pending)
+    }
+}
+
+fn refusal(cause: &str) -> String {
+    format!("refused the new config, and kept the old one: {cause}")
+}
+
+/// `wanted`, with [`config::RESTART_ONLY`] and this node's own place as they are running.
+fn applicable(mut wanted: Config, running: &Config, identity: &Identity) -> Config {
+    wanted.vip = running.vip.clone();
+    wanted.interface = running.interface.clone();
+    wanted.port = running.port;
+    wanted.listen_address = running.listen_address;
+    wanted.peer_port = running.peer_port;
+    wanted.threads = running.threads;
+    wanted.vrrp.multicast = running.vrrp.multicast;
+    wanted.admin.listen = running.admin.listen;
+    wanted.admin.socket = running.admin.socket.clone();
+    match &identity.node {
+        Some(me) => {
+            let place = wanted.nodes.iter().position(|node| identity.is(node));
+            let priority = place.map_or(me.priority, |place| wanted.nodes[place].priority);
+            wanted.nodes.retain(|node| !identity.is(node));
+            wanted.nodes.insert(
+                place.unwrap_or(0),
+                Node {
+                    priority,
+                    ..me.clone()
+                },
+            );
+        }
+        None if !running.vip.is_empty() => wanted.nodes.clear(),
+        None => {}
+    }
+    wanted
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(settings: &str) -> Config {
+        config::parse(&format!("apiVersion: kubeha-lb/v1\n{settings}"), "test")
+            .unwrap()
+            .config
+    }
+
+    fn held_back(running: &str, wanted: &str) -> Vec<String> {
+        let (running, wanted) = (parse(running), parse(wanted));
+        let identity = Identity {
+            name: "a".into(),
+            node: running.node("a").cloned(),
+        };
+        wanted.differences(&applicable(wanted.clone(), &running, &identity))
+    }
+
+    #[test]
+    fn exactly_the_listed_settings_need_a_restart() {
+        let nodes = "nodes: [{name: a, address: 192.0.2.1}]\n";
+        let changes = "vip: 192.0.2.101\ninterface: eth1\nport: 1\nlistenAddress: 0.0.0.0\npeerPort: 2\n\
+            threads: 3\nretries: 1\nvrrp: {multicast: true, priority: 9}\n\
+            admin: {listen: ':3', socket: /s, statsPath: /p}";
+        assert_eq!(
+            held_back(nodes, &format!("{nodes}{changes}")),
+            config::RESTART_ONLY
+        );
+    }
+
+    #[test]
+    fn other_nodes_and_our_priority_may_change_but_not_our_place() {
+        let running = "nodes: [{name: a, address: 192.0.2.1}]";
+        let grown =
+            "nodes: [{name: b, address: 192.0.2.2}, {name: a, address: 192.0.2.1, priority: 7}]";
+        assert_eq!(held_back(running, grown), [""; 0]);
+        for moved in [
+            "a, address: 192.0.2.9",
+            "z, address: 192.0.2.1",
+            "z, address: 192.0.2.9",
+        ] {
+            assert_eq!(
+                held_back(running, &format!("nodes: [{{name: {moved}}}]")),
+                ["nodes"]
+            );
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! After a takeover, makes the former holder's idle clients reconnect at once.
+
+use std::io::ErrorKind;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::task::{JoinSet, yield_now};
+use tokio::time::{Instant, sleep, sleep_until};
+use tracing::info;
+
+use crate::model::ClientConnection;
+use crate::net::Resetter;
+
+/// A client answers a stray SYN-ACK at most every 500 ms, so a lost answer needs that long a wait.
+const ROUNDS_MS: [u64; 4] = [0, 550, 1100, 2200];
+/// Packets sent before the health checks and the peers get a turn.
+const BATCH: usize = 200;
+const FULL_BUFFER_WAIT: Duration = Duration::from_millis(1);
+/// A buffer that stays full is held by packets to dead hosts, which waiting won't help.
+const MOST_WAITS: usize = 20;
+
+pub(super) struct Resets {
+    resetter: Arc<Resetter>,
+    running: JoinSet<()>,
+    pub total: u64,
+}
+
+impl Resets {
+    pub fn open() -> anyhow::Result<Self> {
+        Ok(Self {
+            resetter: Arc::new(Resetter::open()?),
+            running: JoinSet::new(),
+            total: 0,
+        })
+    }
+
+    pub fn begin(&mut self, clients: Vec<ClientConnection>) {
+        self.cancel();
+        if !clients.is_empty() {
+            info!(
+                "resetting {} connections of the former holder",
+                clients.len()
+            );
+            self.total += clients.len() as u64;
+            self.running
+                .spawn(reset_all(self.resetter.clone(), clients));
+        }
+    }
+
+    pub fn cancel(&mut self) {
+        self.running = JoinSet::new();
+    }
+}
+
+async fn reset_all(resetter: Arc<Resetter>, clients: Vec<ClientConnection>) {
+    let start = Instant::now();
+    for offset in ROUNDS_MS {
+        sleep_until(start + Duration::from_millis(offset)).await;
+        for batch in clients.chunks(BATCH) {
+            let mut waits = 0;
+            for client in batch {
+                let is_full = || {
+                    resetter
+                        .provoke(client)
+                        .is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
+                };
+                while is_full() && waits < MOST_WAITS {
+                    waits += 1;
+                    sleep(FULL_BUFFER_WAIT).await;
+                }
+            }
+            yield_now().await;
+        }
+    }
+}

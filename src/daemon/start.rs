@@ -1,0 +1,120 @@
+//! Start-up. Whatever can refuse does so before anything on the host has changed.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::Context;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::{mpsc, watch};
+use tracing::{info, warn};
+
+use super::control::{Daemon, Inputs};
+use super::identity::{self, Identity};
+use super::interception::{self, Upkeep};
+use super::keeper::Keeper;
+use super::notify::Notifier;
+use super::overrides::Store;
+use super::reload::Reloader;
+use super::resets::Resets;
+use super::sharing::Sharing;
+use super::{Options, process};
+use crate::health::{self, Prober};
+use crate::net::Interception;
+use crate::proxy::{self, Entry, Proxy};
+use crate::{admin, logging};
+
+const REQUEST_QUEUE: usize = 64;
+const PEER_EVENT_QUEUE: usize = 64;
+
+pub(super) fn start(options: Options) -> anyhow::Result<(Daemon, Inputs)> {
+    let (reloader, loaded) = Reloader::load(&options.config_path)?;
+    let config = Arc::new(loaded.config);
+    logging::init(options.log_format.unwrap_or(config.log.format));
+    loaded
+        .report
+        .lines()
+        .iter()
+        .for_each(|line| warn!("{line}"));
+
+    let identity = Identity::find(&config, options.node.as_deref())?;
+    let seat = identity.seat(&config)?;
+    let secrets = config.read_secrets()?;
+    let prober = Prober::new(&config.health_check)?;
+    let listen = |kind| signal(kind).context("cannot listen for signals");
+    let (terminate, interrupt) = (
+        listen(SignalKind::terminate())?,
+        listen(SignalKind::interrupt())?,
+    );
+    let hangup = listen(SignalKind::hangup())?;
+
+    let reservation = identity::reserve(&config.vip_addresses())?;
+    let entry = interception::entry(&config)?;
+    let listeners = proxy::Listeners::open(&config, entry)?;
+    let transparent = listeners.transparent_addresses();
+    let proxy = Proxy::start(listeners, &config)?;
+    let (peer_sender, peer_events) = mpsc::channel(PEER_EVENT_QUEUE);
+    let mut sharing = Sharing::new(identity.clone(), proxy.clone(), peer_sender);
+    sharing.configure(&config, secrets)?;
+    let resets = seat.as_ref().map(|_| Resets::open()).transpose()?;
+    let admin_listeners = admin::Listeners::bind(&config)?;
+    let overrides = Store::load(&config.admin.socket);
+    overrides.apply(&config, &proxy);
+
+    let configs = watch::Sender::new(config.clone());
+    let (request_sender, requests) = mpsc::channel(REQUEST_QUEUE);
+
+    // From here on the host changes.
+    let upkeep = match entry {
+        Entry::Transparent => Some(Upkeep::start(&config, &transparent)?),
+        Entry::Port => None,
+    };
+    if upkeep.is_none() && seat.is_some() {
+        // A table that a crash left is inert, and a kernel without nftables has none.
+        let _ = Interception::remove();
+    }
+    info!(
+        "kubeha-lb {} started as {} on port {}, with {} backends",
+        env!("CARGO_PKG_VERSION"),
+        identity.name,
+        config.port,
+        config.backends.len()
+    );
+    let (notice_sender, notices) = mpsc::unbounded_channel();
+    let keeper = seat
+        .map(|seat| Keeper::start(identity.clone(), seat, config, proxy.clone(), notice_sender));
+    let keeper = keeper.transpose()?;
+    let serve = admin::serve(admin_listeners, configs.subscribe(), request_sender);
+    let ((), admin) = process::spawn("admin", move || Ok(((), serve)))?;
+    tokio::spawn(health::run(prober, configs.subscribe(), proxy.clone()));
+
+    let daemon = Daemon {
+        notifier: Notifier::start(identity.name.clone(), configs.subscribe()),
+        options,
+        identity,
+        started: Instant::now(),
+        configs,
+        reloader,
+        proxy,
+        relay_watch: Default::default(),
+        keeper,
+        role: None,
+        sharing,
+        overrides,
+        resets,
+        upkeep,
+        waiting: Vec::new(),
+        admin,
+        _reservation: reservation,
+    };
+    Ok((
+        daemon,
+        Inputs {
+            terminate,
+            interrupt,
+            hangup,
+            requests,
+            notices,
+            peer_events,
+        },
+    ))
+}
