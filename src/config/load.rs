@@ -34,7 +34,7 @@ pub fn load(path: &Path) -> anyhow::Result<Loaded> {
     let source = source.with_context(|| format!("cannot read the config {}", path.display()))?;
     let mut loaded = parse(&source, &path.display().to_string())?;
     if let Some(directory) = std::path::absolute(path)?.parent() {
-        anchor_paths(&mut loaded.config, directory);
+        loaded.config.anchor_paths(directory);
     }
     Ok(loaded)
 }
@@ -148,24 +148,6 @@ impl Config {
         let timeout = &mut defaults.health_check.timeout;
         *timeout = self.health_check.interval.min(*timeout);
         defaults
-    }
-}
-
-/// Relative paths mean the same wherever the command is run from.
-fn anchor_paths(config: &mut Config, directory: &Path) {
-    let check = &mut config.health_check;
-    let optional = [
-        &mut config.secret_file,
-        &mut check.ca_file,
-        &mut check.cert_file,
-        &mut check.key_file,
-    ];
-    for path in optional
-        .into_iter()
-        .flatten()
-        .chain([&mut config.admin.socket])
-    {
-        *path = directory.join(&*path);
     }
 }
 

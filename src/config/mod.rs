@@ -3,6 +3,7 @@
 mod hints;
 mod kubeadm;
 mod load;
+mod on_host;
 mod problem;
 mod redact;
 mod schema;

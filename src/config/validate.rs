@@ -12,7 +12,8 @@ const MAX_VIPS: usize = 20;
 pub const MAX_SECRETS: usize = 16;
 /// The kernel's limit on a Unix socket's path.
 const MAX_SOCKET_PATH: usize = 107;
-const FIXED_ROUTES: [&str; 4] = ["/metrics", "/healthz", "/readyz", "/status"];
+/// The page can share /status with the JSON, but none of these.
+const FIXED_ROUTES: [&str; 3] = ["/metrics", "/healthz", "/readyz"];
 
 /// A problem with the setting at `path`, such as `nodes[1].address`.
 #[derive(Debug, Clone, PartialEq, Eq)]
