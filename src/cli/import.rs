@@ -4,6 +4,8 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use serde_json::json;
+
 use super::{Output, print, print_json};
 use crate::config::{Node, Vip};
 use crate::import::{self, Advice, Options, Warning};
@@ -35,7 +37,7 @@ pub struct Args {
     /// The port that clients connect to, in place of the files'
     #[arg(long, value_parser = clap::value_parser!(u16).range(1..))]
     port: Option<u16>,
-    /// As JSON, prints the config with its secrets, the warnings and the later changes together
+    /// As JSON, prints the settings, the file's text, the warnings and the later changes together
     #[arg(short, long, value_enum, default_value_t = Output::Text)]
     output: Output,
 }
@@ -65,9 +67,16 @@ pub(super) fn run(_: &super::Global, args: Args) -> anyhow::Result<ExitCode> {
             return Err(refusal.into());
         }
     };
+    super::init::protect_redirected_output();
+    let yaml = format!("{HEADER}{}", imported.config.to_yaml());
     match args.output {
-        Output::Text => print(&format!("{HEADER}{}", imported.config.to_yaml()))?,
-        Output::Json => print_json(&imported)?,
+        Output::Text => print(&yaml)?,
+        Output::Json => print_json(&json!({
+            "config": imported.config.to_masked_json(),
+            "yaml": yaml,
+            "warnings": imported.warnings,
+            "afterMigration": imported.after_migration,
+        }))?,
     }
     report(&imported.warnings, &imported.after_migration);
     Ok(ExitCode::SUCCESS)

@@ -29,7 +29,8 @@ fn build(
     warnings: &mut Warnings,
 ) -> Result<Config, Refusal> {
     warn_of_missing_files(findings, warnings);
-    let proxies = choose::proxies(&findings.proxies, options.proxy.as_deref(), warnings)?;
+    let proxy = options.proxy.as_deref();
+    let proxies = choose::proxies(&findings.proxies, proxy, &findings.routers, warnings)?;
     let instance = options.instance.as_deref();
     let routers = choose::routers(
         &findings.routers,
@@ -192,7 +193,7 @@ fn set_listener(
         config.port = options.port.unwrap_or(APISERVER_PORT);
         if options.port.is_none() {
             warnings.add_general(
-                format!("no file has a proxy, so clients are taken to use port {APISERVER_PORT}"),
+                format!("no file has the apiserver's proxy, so clients are taken to use port {APISERVER_PORT}"),
                 "name haproxy.cfg too, or pass --port PORT",
             );
         }
@@ -315,7 +316,10 @@ fn set_admin(config: &mut Config, pages: &[Page], warnings: &mut Warnings) {
 /// Moves our extra ports off the client port, and off those that haproxy keeps.
 fn avoid_taken_ports(config: &mut Config, findings: &Findings, warnings: &mut Warnings) {
     let binds = findings.proxies.iter().flat_map(|proxy| &proxy.binds);
-    let mut taken: BTreeSet<u16> = binds.map(|bind| bind.port).chain([config.port]).collect();
+    let mut taken: BTreeSet<u16> = binds
+        .map(|bind| bind.port)
+        .chain([config.port, APISERVER_PORT])
+        .collect();
     let mut claim = |setting: &str, wanted: u16| {
         let port = (wanted..=u16::MAX)
             .find(|port| taken.insert(*port))

@@ -2,6 +2,9 @@
 //!
 //! Each choice is a list: the same proxy or router from every master's file, the first file's first.
 
+use std::collections::{BTreeSet, HashSet};
+use std::net::IpAddr;
+
 use super::findings::{Proxy, Router};
 use super::warning::{Refusal, Warnings};
 use crate::config::APISERVER_PORT;
@@ -53,24 +56,59 @@ fn first_best<T>(
 pub fn proxies<'a>(
     all: &'a [Proxy],
     wanted: Option<&str>,
+    routers: &[Router],
     warnings: &mut Warnings,
 ) -> Result<Vec<&'a Proxy>, Refusal> {
-    let is_wanted = |p: &&Proxy| wanted.is_none_or(|name| name == p.name || name == p.pool);
-    let has_servers = |p: &&Proxy| !p.settings.backends.is_empty() || p.apiserver_port.is_some();
-    let candidates = || all.iter().filter(is_wanted).filter(has_servers);
+    let vips = routers.iter().flat_map(|router| &router.vips);
+    let vips: HashSet<IpAddr> = vips.map(|vip| vip.ip).collect();
+    let is_candidate = |proxy: &&Proxy| match wanted {
+        Some(name) => name == proxy.name || name == proxy.pool,
+        None => proxy_score(proxy) >= SERVES_APISERVER_PORT || !is_away_from(&vips, proxy),
+    };
+    let candidates: Vec<&Proxy> = all.iter().filter(is_candidate).collect();
     // Servers that couldn't be read may be all that the apiserver's proxy lacks.
-    let best = first_best(all.iter().filter(is_wanted), |proxy| {
+    let best = first_best(candidates.iter().copied(), |proxy| {
         2 * proxy_score(proxy) + u32::from(has_servers(proxy))
     });
+    if let (None, Some(name)) = (best, wanted) {
+        return Err(no_such("--proxy", name, all.iter().map(|p| &p.name)));
+    }
+    let is_left = |proxy: &&Proxy| best.is_none_or(|best| proxy.name != best.name);
+    for Proxy { name, place, .. } in all.iter().filter(is_left) {
+        warnings.add(
+            place,
+            format!("{name} is not carried over: it isn't taken as the apiserver's proxy"),
+            "keep the old balancer running for it, without the ports that kubeha-lb takes; \
+             or choose it with --proxy",
+        );
+    }
     let Some(best) = best else {
-        return match wanted {
-            Some(name) => Err(no_such("--proxy", name, all.iter().map(|p| &p.name))),
-            None => Ok(Vec::new()),
-        };
+        return Ok(Vec::new());
     };
-    let score = proxy_score(best);
-    let mut others = candidates().filter(|other| !is_same_proxy(best, other));
-    let rival = others.find(|other| proxy_score(other) >= score.min(SERVES_APISERVER_PORT));
+    warn_if_in_doubt(best, &candidates, wanted.is_some(), warnings);
+    let is_copy = |proxy: &&Proxy| is_same_proxy(best, proxy) && !std::ptr::eq(*proxy, best);
+    Ok(std::iter::once(best)
+        .chain(all.iter().filter(is_copy))
+        .collect())
+}
+
+fn has_servers(proxy: &Proxy) -> bool {
+    !proxy.settings.backends.is_empty() || proxy.apiserver_port.is_some()
+}
+
+/// Such as the examples that keepalived's packaged file has, and that people leave in it.
+fn is_away_from(vips: &HashSet<IpAddr>, proxy: &Proxy) -> bool {
+    let mut addresses = proxy.binds.iter().map(|bind| bind.address);
+    let is_elsewhere = |address: Option<IpAddr>| address.is_some_and(|ip| !vips.contains(&ip));
+    !vips.is_empty() && !proxy.binds.is_empty() && addresses.all(is_elsewhere)
+}
+
+fn warn_if_in_doubt(best: &Proxy, candidates: &[&Proxy], was_named: bool, warnings: &mut Warnings) {
+    let score = proxy_score(best).min(SERVES_APISERVER_PORT);
+    let rival = candidates.iter().find(|other| {
+        has_servers(other) && !is_same_proxy(best, other) && proxy_score(other) >= score
+    });
+    let taken = format!("{} is taken as the apiserver's proxy", best.name);
     if let Some(rival) = rival {
         let other = if rival.name == best.name {
             &rival.pool
@@ -79,37 +117,16 @@ pub fn proxies<'a>(
         };
         warnings.add(
             &best.place,
-            format!(
-                "{} is taken as the apiserver's proxy, but {other} could be too",
-                best.name
-            ),
+            format!("{taken}, but {other} could be too"),
             format!("pass --proxy {other} if it is that one"),
         );
-    } else if score < SERVES_APISERVER_PORT && wanted.is_none() {
+    } else if score < SERVES_APISERVER_PORT && !was_named {
         warnings.add(
             &best.place,
-            format!(
-                "{} is taken as the apiserver's proxy, though no server of it is on port \
-                 {APISERVER_PORT}",
-                best.name
-            ),
+            format!("{taken}, though no server of it is on port {APISERVER_PORT}"),
             "pass --proxy NAME to confirm it or choose another",
         );
     }
-    for proxy in all.iter().filter(|proxy| proxy.name != best.name) {
-        warnings.add(
-            &proxy.place,
-            format!(
-                "{} is not carried over: only the apiserver's proxy is",
-                proxy.name
-            ),
-            "keep the old balancer running for it, without the ports that kubeha-lb takes",
-        );
-    }
-    let copies = all
-        .iter()
-        .filter(|p| is_same_proxy(best, p) && !std::ptr::eq(*p, best));
-    Ok(std::iter::once(best).chain(copies).collect())
 }
 
 pub fn routers<'a>(
@@ -119,7 +136,7 @@ pub fn routers<'a>(
     every_proxy: &[Proxy],
     warnings: &mut Warnings,
 ) -> Result<Vec<&'a Router>, Refusal> {
-    let bound = |proxies: &mut dyn Iterator<Item = &Proxy>| -> std::collections::HashSet<_> {
+    let bound = |proxies: &mut dyn Iterator<Item = &Proxy>| -> HashSet<_> {
         let binds = proxies.flat_map(|proxy| &proxy.binds);
         binds.filter_map(|bind| bind.address).collect()
     };
@@ -175,7 +192,7 @@ pub fn routers<'a>(
 }
 
 fn no_such<'a>(flag: &str, name: &str, known: impl Iterator<Item = &'a String>) -> Refusal {
-    let known: std::collections::BTreeSet<&str> = known.map(String::as_str).collect();
+    let known: BTreeSet<&str> = known.map(String::as_str).collect();
     let fix = match known.is_empty() {
         true => format!("leave out {flag}, or name the file that has it"),
         false => format!("write one of: {}", Vec::from_iter(known).join(", ")),

@@ -21,8 +21,6 @@ mod warning;
 
 use std::collections::BTreeMap;
 
-use serde::Serialize;
-
 pub use advice::Advice;
 pub use disk::import_files;
 pub use limits::*;
@@ -44,8 +42,7 @@ pub struct Options {
     pub variables: BTreeMap<String, String>,
 }
 
-#[derive(Debug, Clone, Serialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Debug, Clone)]
 pub struct Imported {
     pub config: Config,
     pub warnings: Vec<Warning>,

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::warning::{Refusal, Warnings};
-use crate::config::{self, Config};
+use crate::config::{self, Config, Secret};
 
 /// The result is what `check` loads from the printed file.
 pub fn make_valid(mut config: Config, warnings: &mut Warnings) -> Result<Config, Refusal> {
@@ -12,7 +12,7 @@ pub fn make_valid(mut config: Config, warnings: &mut Warnings) -> Result<Config,
     for fault in config::validate(&config) {
         if fault.is_error && reset(&mut config, &fault.path) {
             let cause = format!(
-                "`{}` keeps its default, because {}",
+                "`{}` is not carried over, because {}",
                 fault.path, fault.cause
             );
             warnings.add_general(cause, fault.fix);
@@ -81,6 +81,8 @@ fn reset(config: &mut Config, path: &str) -> bool {
         "admin.statsPath" => config.admin.stats_path = defaults.admin.stats_path,
         "admin.monitorPath" => config.admin.monitor_path = None,
         "admin.user" => config.admin.user = Some("admin".to_owned()),
+        "vrrp.password" => config.vrrp.password = None,
+        "admin.password" => config.admin.password = Some(Secret::generate()),
         _ => return false,
     }
     true

@@ -3,6 +3,7 @@
 use super::words::Line;
 use crate::config::Secret;
 use crate::import::findings::{Bind, Page};
+use crate::import::variables::first_reference;
 use crate::import::warning::Warnings;
 
 const DEFAULT_STATS_PATH: &str = "/haproxy?stats";
@@ -50,7 +51,8 @@ fn read_line(page: &mut Page, line: &Line, words: &[&str]) {
         }
         ["stats", "auth", login, ..] => {
             let written = login.split_once(':').filter(|(_, word)| !word.is_empty());
-            page.login = Some(match (written, &line.unset) {
+            let template = first_reference(login).filter(|_| login.contains("${"));
+            page.login = Some(match (written, line.unset.as_deref().or(template)) {
                 (Some((user, password)), None) => (user.to_owned(), Secret::new(password)),
                 // A page that had a login must not end up without one.
                 (_, unset) => {

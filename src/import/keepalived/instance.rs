@@ -307,6 +307,7 @@ fn password(
         Some(("PASS", _)) => {
             if let Some(name) = first_reference(password).filter(|_| password.starts_with("${")) {
                 warnings.unset(place, "auth_pass", name);
+                return None;
             }
             let password = &password[..password.ceil_char_boundary(PASSWORD_BYTES)];
             if password.contains(char::REPLACEMENT_CHARACTER) {

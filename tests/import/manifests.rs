@@ -1,0 +1,120 @@
+//! osixia/keepalived and kube-vip pods, and ConfigMaps.
+
+use kubeha_lb::import::{Options, from_manifest};
+
+use crate::support::{Checked, import_all, sample, with_nodes};
+
+fn without_lines(text: &str, words: &[&str]) -> String {
+    let kept = text
+        .lines()
+        .filter(|line| !words.iter().any(|word| line.contains(word)));
+    kept.map(|line| format!("{line}\n")).collect()
+}
+
+#[test]
+fn an_osixia_pod_and_haproxy_make_one_config() {
+    let files = ["haproxy.cfg", "keepalived-pod.yaml"].map(|name| (name, sample(name)));
+    import_all(&files, &Options::default())
+        .has(
+            "
+            vip: [192.0.2.100]
+            port: 8443
+            nodes: [{name: cp1, address: 192.0.2.11}, {name: cp2}, {name: cp3}]
+            vrrp: {version: 2, priority: 100, advertInterval: 1s, preempt: false, password: quince}",
+        )
+        .never_mentions("--node");
+}
+
+#[test]
+fn the_images_defaults_apply() {
+    let pod = without_lines(
+        &sample("keepalived-pod.yaml"),
+        &["PRIORITY", "PASSWORD", "INTERFACE"],
+    );
+    let imported = from_manifest(&pod, &Options::default()).unwrap();
+    imported.has("{interface: eth0, vrrp: {priority: 150, password: d0cker}}");
+}
+
+#[test]
+fn state_master_preempts_only_in_images_that_read_it() {
+    let pod = sample("keepalived-pod.yaml") + "        - {name: KEEPALIVED_STATE, value: MASTER}\n";
+    for (tag, preempt) in [("1.4.5", false), ("2.0.20", true)] {
+        let imported = from_manifest(&pod.replace("1.4.5", tag), &Options::default()).unwrap();
+        imported.has(&format!("vrrp: {{preempt: {preempt}}}"));
+    }
+}
+
+#[test]
+fn a_password_kept_in_the_cluster_names_the_flag_that_gives_it() {
+    let pod =
+        sample("keepalived-pod.yaml").replace("value: quince", "valueFrom: {secretKeyRef: {}}");
+    let imported = from_manifest(&pod, &Options::default()).unwrap();
+    imported.warns(16, &["--env KEEPALIVED_PASSWORD="]);
+    let options = crate::support::with_variable("KEEPALIVED_PASSWORD", "medlar");
+    from_manifest(&pod, &options)
+        .unwrap()
+        .has("vrrp: {password: medlar}");
+}
+
+#[test]
+fn a_pod_that_mounts_its_file_adds_none_of_the_images_defaults() {
+    let pod = "
+kind: Pod
+spec:
+  containers:
+    - image: osixia/keepalived:2.0.20
+      volumeMounts: [{name: file, mountPath: /usr/local/etc/keepalived/keepalived.conf}]
+  volumes: [{name: file, hostPath: {path: /srv/vip.conf}}]";
+    let refusal = from_manifest(pod, &Options::default()).unwrap_err();
+    assert_eq!(refusal.warnings[0].fix, "name /srv/vip.conf too");
+    let files = [
+        ("pod.yaml", pod.to_owned()),
+        ("vip.conf", sample("keepalived.conf")),
+    ];
+    import_all(&files, &Options::default())
+        .has("vrrp: {routerId: 73}")
+        .never_mentions("VI_1");
+}
+
+#[test]
+fn a_config_maps_file_is_read_with_the_manifests_line_numbers() {
+    let indented = sample("haproxy.cfg").replace('\n', "\n    ");
+    let map = format!("kind: ConfigMap\ndata:\n  haproxy.cfg: |\n    {indented}");
+    let imported = import_all(&[("map.yaml", map)], &Options::default());
+    imported.has("port: 8443").warns(23, &["stats admin"]);
+}
+
+#[test]
+fn kube_vip_needs_the_nodes_named() {
+    let pod = sample("kube-vip.yaml");
+    let refusal = from_manifest(&pod, &Options::default()).unwrap_err();
+    assert!(refusal.error.fix.contains("--node"), "{refusal}");
+    from_manifest(&pod, &with_nodes(&["cp1=192.0.2.11"]))
+        .unwrap()
+        .has("{vip: [192.0.2.100/24], interface: eth0, port: 6443, backends: [{address: '192.0.2.11:6443'}]}")
+        .warns(18, &["vip_leaderelection"])
+        .warns(19, &["svc_enable"]);
+}
+
+#[test]
+fn a_vip_that_is_a_name_is_not_resolved() {
+    let pod = sample("kube-vip.yaml").replace("192.0.2.100", "localhost");
+    let refusal = from_manifest(&pod, &with_nodes(&["cp1=192.0.2.11"])).unwrap_err();
+    assert_eq!(
+        (refusal.error.line, &*refusal.error.fix),
+        (Some(14), "pass --vip ADDRESS")
+    );
+}
+
+#[test]
+fn kube_vips_own_file_names_its_nodes_and_backends() {
+    let file = "
+vip: 192.0.2.100
+localPeer: {id: one, address: 192.0.2.11}
+remotePeers: [{id: two, address: 192.0.2.12}]
+loadBalancers:
+  - port: 7443
+    backends: [{address: 192.0.2.11, port: 6444}]";
+    import_all(&[("config.yaml", file)], &Options::default())
+        .has("{port: 7443, nodes: [{}, {address: 192.0.2.12}], backends: [{address: '192.0.2.11:6444'}]}");
+}
