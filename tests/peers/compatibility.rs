@@ -39,12 +39,13 @@ async fn a_secret_yields_the_recorded_keys() {
     assert_eq!(keys.prove(&[0; 32]), [PROOF_OF_ZEROS]);
 }
 
+#[allow(clippy::needless_update, reason = "later releases add fields")]
 fn recorded_events() -> Vec<Event> {
     let backend = BackendView {
         health: Health::NotReady,
         connections: 7,
+        ..BackendView::default()
     };
-    #[allow(clippy::needless_update, reason = "later releases add fields")]
     let view = NodeView {
         role: Role::Holder,
         priority: 100,
