@@ -60,7 +60,7 @@ pub fn run(setup: Setup, fault: Fault) -> JoinHandle<Trial> {
     let client = cluster
         .client_not_stuck_to(holder)
         .with_timeout(REQUEST_TIMEOUT);
-    let traffic = Traffic::start(client.clone(), cluster.service);
+    let traffic = Traffic::at_fixed_rate(client.clone(), cluster.service);
     let watch = client.watch(cluster.service).expect("the VIP serves");
     let backend = cluster.index_of(&watch.backend);
     let unpowered = Vec::from_iter(fault.unpowered(holder, backend));

@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use kubeha_lb::model::{Channel, Status};
 use serde_json::{Value, json};
@@ -192,6 +192,8 @@ impl Cluster {
     #[track_caller]
     pub fn settle(&self) -> usize {
         wait_for("the nodes agree on a holder and see each other", || {
+            // Each look costs every node a request.
+            std::thread::sleep(Duration::from_millis(80));
             let [holder] = self.holders()[..] else {
                 return None;
             };

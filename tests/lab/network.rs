@@ -264,8 +264,11 @@ impl Host {
         command.arg("--").arg(path);
         // No proxy is reachable from the lab.
         for variable in ["http_proxy", "https_proxy", "all_proxy", "no_proxy"] {
-            command.env_remove(variable);
-            command.env_remove(variable.to_uppercase());
+            for name in [variable.to_owned(), variable.to_uppercase()] {
+                if std::env::var_os(&name).is_some() {
+                    command.env_remove(name);
+                }
+            }
         }
         command
     }

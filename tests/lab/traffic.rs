@@ -10,6 +10,8 @@ use std::time::{Duration, Instant};
 use super::{Client, eventually};
 
 const PERIOD: Duration = Duration::from_millis(20);
+const BACK_OFF: Duration = Duration::from_millis(40);
+const LONGEST_BACK_OFF: Duration = Duration::from_millis(400);
 
 #[derive(Debug)]
 pub struct Attempt {
@@ -32,13 +34,25 @@ pub struct Traffic {
 }
 
 impl Traffic {
-    /// Returns once a request has succeeded.
+    /// Returns once a request has succeeded. Each attempt in flight delays the next a little, or a
+    /// busy machine would bury the stand-ins under handshakes.
     #[track_caller]
     pub fn start(client: Client, server: SocketAddr) -> Self {
+        Self::start_with(client, server, BACK_OFF)
+    }
+
+    /// As `start`, with no such delay, for measurements.
+    #[track_caller]
+    pub fn at_fixed_rate(client: Client, server: SocketAddr) -> Self {
+        Self::start_with(client, server, Duration::ZERO)
+    }
+
+    #[track_caller]
+    fn start_with(client: Client, server: SocketAddr, back_off: Duration) -> Self {
         let shared = Arc::<Shared>::default();
         let pacer = thread::spawn({
             let shared = shared.clone();
-            move || pace(&shared, &client, server)
+            move || pace(&shared, &client, server, back_off)
         });
         let pacer = Some(pacer);
         let traffic = Self { shared, pacer };
@@ -86,10 +100,12 @@ impl Drop for Traffic {
     }
 }
 
-fn pace(shared: &Shared, client: &Client, server: SocketAddr) {
+fn pace(shared: &Shared, client: &Client, server: SocketAddr, back_off: Duration) {
     thread::scope(|scope| {
+        let mut launched = 0;
         while !shared.stopping.load(Ordering::Relaxed) {
             let started = Instant::now();
+            launched += 1;
             scope.spawn(move || {
                 let result = client.backend(server);
                 let mut attempts = shared.attempts.lock().expect("unpoisoned");
@@ -100,6 +116,8 @@ fn pace(shared: &Shared, client: &Client, server: SocketAddr) {
                 });
             });
             thread::sleep(PERIOD.saturating_sub(started.elapsed()));
+            let finished = shared.attempts.lock().expect("unpoisoned").len() as u32;
+            thread::sleep((back_off * (launched - finished)).min(LONGEST_BACK_OFF));
         }
     });
 }
