@@ -213,7 +213,12 @@ fn set_listener(
         );
         warnings.add(&first.place, cause, "pass --port PORT");
     }
-    for bind in first.binds.iter().filter(|bind| bind.port != config.port) {
+    let settled = [Some(config.port), main.map(|bind| bind.port)];
+    for bind in first
+        .binds
+        .iter()
+        .filter(|bind| !settled.contains(&Some(bind.port)))
+    {
         warnings.add(
             &bind.place,
             format!(
