@@ -1,0 +1,62 @@
+use kubeha_lb::balance::Cause;
+use kubeha_lb::model::{AdminState, Health};
+
+use super::Pool;
+
+#[test]
+fn every_kind_of_drain_waits_and_then_closes_over_five_seconds() {
+    let kinds: [fn(&mut Pool); 5] = [
+        |pool| pool.set(0, Health::NotReady),
+        |pool| pool.operate("a", AdminState::Drain, None),
+        |pool| pool.operate("a", AdminState::Maintenance, None),
+        |pool| pool.reconfigure(|config| drop(config.backends.remove(0))),
+        |pool| pool.reconfigure(|config| config.backends[0].address.port += 1),
+    ];
+    for start_drain in kinds {
+        let mut pool = Pool::of_three();
+        pool.open(0..300);
+        start_drain(&mut pool);
+        assert_eq!(pool.run(30), []);
+        for _ in 0..5 {
+            let closed = pool.run(1);
+            assert!((15..=25).contains(&closed.len()), "{}", closed.len());
+            assert!(closed.iter().all(|cause| *cause == Cause::Drained));
+        }
+        pool.run(1);
+        assert_eq!(pool.open.len(), 200);
+    }
+}
+
+#[test]
+fn the_drain_clock_runs_only_while_another_backend_is_ready() {
+    let mut pool = Pool::new(&[1, 1], |_| {});
+    pool.open([1]);
+    pool.set(0, Health::NotReady);
+    pool.run(20);
+    pool.set(1, Health::NotReady);
+    assert_eq!(pool.run(600), []);
+    pool.set(1, Health::Ready);
+    assert_eq!(pool.run(10), []);
+    assert_eq!(pool.run(6), [Cause::Drained]);
+}
+
+#[test]
+fn a_recovery_winds_the_drain_clock_back() {
+    let mut pool = Pool::of_three();
+    pool.open([1]);
+    for health in [Health::NotReady, Health::Ready, Health::NotReady] {
+        pool.set(0, health);
+        assert_eq!(pool.run(29), []);
+    }
+}
+
+#[test]
+fn a_silent_backends_clients_are_reset_once_they_have_somewhere_to_go() {
+    let mut pool = Pool::new(&[1, 1], |_| {});
+    pool.open([1, 1]);
+    pool.set(0, Health::Silent);
+    pool.set(1, Health::NotReady);
+    assert_eq!(pool.run(600), []);
+    pool.set(1, Health::Ready);
+    assert_eq!(pool.run(1), [Cause::Silent; 2]);
+}

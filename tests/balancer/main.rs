@@ -1,0 +1,17 @@
+//! The balancer, the health checks and the relay.
+
+#[path = "../lab/mod.rs"]
+mod lab;
+
+mod decisions;
+mod rig;
+
+mod checks;
+mod choice;
+mod exhaustion;
+mod failover;
+mod limits;
+mod operating;
+mod probes;
+mod relay;
+mod succession;
