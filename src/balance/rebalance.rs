@@ -190,7 +190,7 @@ fn fair_shares(members: &[&Member]) -> Vec<u64> {
     let mut spare = left.saturating_sub(rounded_down);
     order.sort_by_key(|&index| shares[index] as i64 - members[index].connections as i64);
     for index in order {
-        if spare > 0 && shares[index] < members[index].connections {
+        if spare > 0 && shares[index] < limit(members[index]) {
             shares[index] += 1;
             spare -= 1;
         }
