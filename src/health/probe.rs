@@ -206,7 +206,10 @@ async fn handshake_failure(address: SocketAddr, error: &io::Error, deadline: Ins
 
 async fn speaks_plain_http(address: SocketAddr) -> io::Result<bool> {
     let mut stream = TcpStream::connect(address).await?;
-    stream.write_all(b"GET /healthz HTTP/1.0\r\n\r\n").await?;
+    // A proxy refuses this at once, where it might spend seconds forwarding a valid request.
+    stream
+        .write_all(b"GET / HTTP/1.1\r\nnot a header\r\n\r\n")
+        .await?;
     let mut start = [0; 5];
     stream.read_exact(&mut start).await?;
     Ok(&start == b"HTTP/")

@@ -52,16 +52,12 @@ pub(super) struct Tls {
 
 impl Tls {
     pub fn new(credentials: &Credentials) -> anyhow::Result<Self> {
-        #[allow(
-            deprecated,
-            reason = "ring lacks post-quantum key exchange, and builds statically"
-        )]
-        let provider = crypto::ring::default_provider();
+        let provider = crate::crypto::provider();
         let trust = Arc::new(Trust {
             roots: credentials.ca.as_deref().map(roots).transpose()?,
             algorithms: provider.signature_verification_algorithms,
         });
-        let builder = ClientConfig::builder_with_provider(provider.into())
+        let builder = ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()?
             .dangerous()
             .with_custom_certificate_verifier(trust.clone());
