@@ -1,0 +1,99 @@
+//! A backend that does as little as it can, so that the proxy's share of the work shows.
+//!
+//! A request is 512 bytes, of which the first four give the length of the reply. The same port
+//! answers HTTPS health checks.
+
+use std::io;
+use std::net::SocketAddr;
+use std::thread::JoinHandle;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpSocket, TcpStream};
+use tokio::sync::oneshot;
+use tokio_rustls::TlsAcceptor;
+
+use crate::lab::{self, Host};
+use crate::load::{self, BULK_BYTES, REQUEST_BYTES};
+
+const TLS_HANDSHAKE: u8 = 0x16;
+
+pub struct Backends {
+    running: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
+}
+
+impl Backends {
+    pub fn start(host: &Host, addresses: Vec<SocketAddr>) -> Self {
+        let (stop, stopped) = oneshot::channel();
+        let (ready, listening) = std::sync::mpsc::channel();
+        let tls = TlsAcceptor::from(lab::ca().server(["localhost"]).server_config());
+        let reply: &'static [u8] = vec![7; BULK_BYTES].leak();
+        let thread = host.thread(move || {
+            load::runtime().block_on(async {
+                for address in addresses {
+                    let accepting = accept(address, tls.clone(), reply);
+                    tokio::spawn(accepting.expect("the host's ports are free"));
+                }
+                ready.send(()).expect("the caller waits");
+                stopped.await.ok();
+            });
+        });
+        listening.recv().expect("the backends listen");
+        let running = Some((stop, thread));
+        Self { running }
+    }
+}
+
+impl Drop for Backends {
+    fn drop(&mut self) {
+        if let Some((stop, thread)) = self.running.take() {
+            drop(stop);
+            thread.join().ok();
+        }
+    }
+}
+
+fn accept(
+    address: SocketAddr,
+    tls: TlsAcceptor,
+    reply: &'static [u8],
+) -> io::Result<impl Future<Output = ()>> {
+    let socket = TcpSocket::new_v4()?;
+    socket.set_nodelay(true)?;
+    socket.bind(address)?;
+    let listener = socket.listen(65_535)?;
+    Ok(async move {
+        loop {
+            let (stream, _) = listener.accept().await.expect("descriptors suffice");
+            tokio::spawn(serve(stream, tls.clone(), reply));
+        }
+    })
+}
+
+async fn serve(mut stream: TcpStream, tls: TlsAcceptor, reply: &[u8]) -> io::Result<()> {
+    // Room to spare makes each read a short one, which saves asking again.
+    let mut request = [0; REQUEST_BYTES + 1];
+    stream.peek(&mut request[..1]).await?;
+    if request[0] == TLS_HANDSHAKE {
+        return Box::pin(answer_check(stream, tls)).await;
+    }
+    loop {
+        let mut filled = 0;
+        while filled < REQUEST_BYTES {
+            match stream.read(&mut request[filled..]).await? {
+                0 => return Ok(()),
+                length => filled += length,
+            }
+        }
+        let length = u32::from_be_bytes([request[0], request[1], request[2], request[3]]);
+        stream.write_all(&reply[..length as usize]).await?;
+    }
+}
+
+async fn answer_check(stream: TcpStream, tls: TlsAcceptor) -> io::Result<()> {
+    let mut stream = tls.accept(stream).await?;
+    let _request = stream.read(&mut [0; 1024]).await?;
+    stream
+        .write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok")
+        .await?;
+    stream.shutdown().await
+}

@@ -1,0 +1,149 @@
+//! The clients. Every load is a fixed amount of work, and checks the length of each reply.
+
+use std::io::{self, Read, Write};
+use std::net::{Ipv4Addr, SocketAddr};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpSocket, TcpStream};
+use tokio::runtime::Runtime;
+use tokio::task::JoinSet;
+
+use crate::lab::PATIENCE;
+
+pub const REQUEST_BYTES: usize = 512;
+pub const BULK_BYTES: usize = 8 << 20;
+/// The pause between the requests whose latency is measured.
+const PACE: Duration = Duration::from_micros(500);
+
+pub fn runtime() -> Runtime {
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    builder.enable_all().build().expect("descriptors suffice")
+}
+
+pub fn loopback_client(number: usize) -> Ipv4Addr {
+    Ipv4Addr::from_bits(0x7f10_0000 + number as u32)
+}
+
+fn request(reply_bytes: usize) -> [u8; REQUEST_BYTES] {
+    let mut request = [0; REQUEST_BYTES];
+    request[..4].copy_from_slice(&(reply_bytes as u32).to_be_bytes());
+    request
+}
+
+async fn connect(source: Ipv4Addr, server: SocketAddr) -> io::Result<TcpStream> {
+    let socket = TcpSocket::new_v4()?;
+    socket.set_nodelay(true)?;
+    socket.bind((source, 0).into())?;
+    socket.connect(server).await
+}
+
+async fn exchange(stream: &mut TcpStream, reply_bytes: usize, buffer: &mut [u8]) -> io::Result<()> {
+    stream.write_all(&request(reply_bytes)).await?;
+    let mut received = 0;
+    while received < reply_bytes {
+        match stream.read(buffer).await? {
+            0 => return Err(io::ErrorKind::UnexpectedEof.into()),
+            length => received += length,
+        }
+    }
+    assert_eq!(received, reply_bytes, "the proxy added bytes");
+    Ok(())
+}
+
+/// Connects, and makes one small request.
+async fn visit(source: Ipv4Addr, server: SocketAddr) -> io::Result<TcpStream> {
+    let mut stream = connect(source, server).await?;
+    exchange(&mut stream, REQUEST_BYTES, &mut [0; 2 * REQUEST_BYTES]).await?;
+    Ok(stream)
+}
+
+fn side_by_side<T: Send + 'static, F: Future<Output = T> + Send + 'static>(
+    clients: usize,
+    client: impl Fn(usize) -> F,
+) -> Vec<T> {
+    runtime().block_on(async {
+        (0..clients)
+            .map(client)
+            .collect::<JoinSet<T>>()
+            .join_all()
+            .await
+    })
+}
+
+/// `total` requests, shared among `clients` lasting connections.
+pub fn requests(server: SocketAddr, clients: usize, total: usize, reply_bytes: usize) {
+    side_by_side(clients, |number| async move {
+        let mut stream = connect(loopback_client(number), server)
+            .await
+            .expect("a connection");
+        let mut buffer = vec![0; (2 * reply_bytes).min(1 << 20)];
+        for _ in 0..total / clients {
+            exchange(&mut stream, reply_bytes, &mut buffer)
+                .await
+                .expect("a reply");
+        }
+    });
+}
+
+/// `total` connections of one request each, `clients` at a time, from this many `addresses`.
+pub fn connections(server: SocketAddr, clients: usize, total: usize, addresses: usize) {
+    side_by_side(clients, |first| async move {
+        for number in (first..total).step_by(clients) {
+            visit(loopback_client(number % addresses), server)
+                .await
+                .expect("a reply");
+        }
+    });
+}
+
+/// Connections that have carried one request and now stay idle.
+pub fn idle(server: SocketAddr, total: usize) -> Vec<std::net::TcpStream> {
+    const AT_A_TIME: usize = 16;
+    let batches = side_by_side(AT_A_TIME, |first| async move {
+        let mut open = Vec::new();
+        for number in (first..total).step_by(AT_A_TIME) {
+            let stream = visit(loopback_client(number % 1000), server).await;
+            open.push(stream.and_then(TcpStream::into_std).expect("a reply"));
+        }
+        open
+    });
+    batches.into_iter().flatten().collect()
+}
+
+/// One connection from each source, all at once. Returns those that were served.
+pub fn storm(server: SocketAddr, sources: &[Ipv4Addr]) -> Vec<std::net::TcpStream> {
+    let attempts = side_by_side(sources.len(), |index| {
+        let attempt = tokio::time::timeout(PATIENCE, visit(sources[index], server));
+        async { attempt.await.ok()?.ok()?.into_std().ok() }
+    });
+    attempts.into_iter().flatten().collect()
+}
+
+/// A client that asks for a large reply and never reads it.
+pub fn stalled_reader(server: SocketAddr) -> std::net::TcpStream {
+    let mut stream = std::net::TcpStream::connect(server).expect("a connection");
+    stream
+        .write_all(&request(BULK_BYTES))
+        .expect("room for a request");
+    stream
+}
+
+/// The sorted round trips, in microseconds, of up to 2,000 requests a second on one connection.
+pub fn round_trips(server: SocketAddr, mut goes_on: impl FnMut(usize) -> bool) -> Vec<f64> {
+    let mut stream = std::net::TcpStream::connect(server).expect("a connection");
+    stream.set_nodelay(true).expect("a TCP socket");
+    let mut times = Vec::new();
+    while times.is_empty() || goes_on(times.len()) {
+        let start = Instant::now();
+        stream
+            .write_all(&request(REQUEST_BYTES))
+            .expect("room for a request");
+        stream.read_exact(&mut [0; REQUEST_BYTES]).expect("a reply");
+        times.push(start.elapsed().as_secs_f64() * 1e6);
+        sleep(PACE.saturating_sub(start.elapsed()));
+    }
+    times.sort_by(f64::total_cmp);
+    times
+}

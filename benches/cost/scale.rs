@@ -1,0 +1,144 @@
+//! Whether the costs hold as things grow.
+
+use std::io::{self, Write};
+use std::os::unix::net::UnixStream;
+use std::process::Command;
+use std::thread::{self, sleep};
+use std::time::Duration;
+
+use kubeha_lb::config::Config;
+
+use crate::contender::{Arena, Contender, Kind};
+use crate::lab;
+use crate::load::{self, BULK_BYTES};
+use crate::machine;
+use crate::relay::{FEW_ROUNDS, bytes_per_idle_connection};
+use crate::report::{self, Series, heading, interleave, quantile, row};
+
+pub fn flatness(rounds: usize) {
+    const TOTAL: usize = 8000;
+    let (arena, most) = (Arena::new(), machine::most_connections() - 50);
+    let cases = [(3, 1000), (3, most), (30, 1000)];
+    let mut memory: [Series; 3] = Default::default();
+    let costs: [Series; 3] = interleave(rounds.min(5), |index| {
+        let (backends, open) = cases[index];
+        let proxy = Contender::start(&arena.host, Kind::Kubeha, &arena.backends[..backends], &[]);
+        memory[index]
+            .0
+            .push(bytes_per_idle_connection(&arena, &proxy, open) / 1e3);
+        let _open = arena.host.run(|| load::idle(proxy.address, open));
+        // Lets it finish setting up the idle connections.
+        sleep(Duration::from_millis(600));
+        let work = |server| load::connections(server, 16, TOTAL, 1000);
+        proxy.cost(&arena.host, work).0 * 1e6 / TOTAL as f64
+    });
+    heading("kubeha-lb's cost per connection as things grow");
+    for (((backends, open), cost), memory) in cases.iter().zip(costs).zip(memory) {
+        let label = format!("{backends} backends, {open} open");
+        row(&label, format!("{cost} µs, {memory} kB"));
+    }
+}
+
+/// The round trips of small requests for as long as `work` runs.
+fn round_trips_during(arena: &Arena, proxy: &Contender, work: impl FnOnce() + Send) -> Vec<f64> {
+    arena.host.run(|| {
+        thread::scope(|scope| {
+            let work = scope.spawn(work);
+            load::round_trips(proxy.address, |_| !work.is_finished())
+        })
+    })
+}
+
+pub fn full_stick_table(_rounds: usize) {
+    let (arena, size) = (Arena::new(), Config::default().sticky.size as usize);
+    let proxy = arena.start(Kind::Kubeha);
+    let tail = |times: Vec<f64>| {
+        let [p99, longest] = [0.99, 1.0].map(|share| quantile(&times, share) / 1e3);
+        format!("p99 {p99:.2} ms, longest {longest:.2} ms")
+    };
+    let connect = |total, addresses| {
+        let work = || load::connections(proxy.address, 4, total, addresses);
+        tail(round_trips_during(&arena, &proxy, work))
+    };
+    heading(&format!(
+        "A stick table of {size} clients, and another client's round trips"
+    ));
+    row("under the same load from 4 addresses", connect(size / 4, 4));
+    let before = proxy.resident_bytes();
+    row(
+        "while it fills and overflows",
+        connect(size + size / 10, usize::MAX),
+    );
+    let grown = (proxy.resident_bytes() - before) / 1e6;
+    let list = || {
+        let mut socket = UnixStream::connect(&proxy.control_socket).expect("the daemon listens");
+        socket
+            .write_all(b"show table kubernetes\n")
+            .expect("room for a command");
+        let listing = io::read_to_string(socket).expect("a listing");
+        assert!(listing.lines().count() >= size, "the table is not full");
+    };
+    row(
+        "while it is listed",
+        tail(round_trips_during(&arena, &proxy, list)),
+    );
+    row(
+        "memory, MB",
+        format!("{grown:.1}; {}", report::verdict(grown, 16.0)),
+    );
+}
+
+pub fn open_file_limit(_rounds: usize) {
+    let arena = Arena::new();
+    heading("kubeha-lb's memory at rest by open-file limit, MB");
+    for limit in [1024, machine::open_file_limit(), 1 << 20, 1_073_741_816] {
+        let wrapper = ["prlimit", &format!("--nofile={limit}")];
+        let mut trial = Command::new(lab::program("prlimit"));
+        if !lab::run(trial.args([wrapper[1], "true"])).succeeded() {
+            row(&limit.to_string(), "not measured: this machine forbids it");
+            continue;
+        }
+        let proxy = Contender::start(&arena.host, Kind::Kubeha, &arena.backends[..3], &wrapper);
+        sleep(Duration::from_millis(1100));
+        row(
+            &limit.to_string(),
+            format!("{:.2}", proxy.resident_bytes() / 1e6),
+        );
+    }
+}
+
+pub fn fairness(rounds: usize) {
+    const READERS: usize = 100;
+    let arena = Arena::new();
+    let proxies = arena.start_all();
+    heading(&format!(
+        "{READERS} clients that stop reading an 8 MiB reply"
+    ));
+    for (kind, proxy) in Kind::ALL.iter().zip(&proxies) {
+        let (memory, pipes) = (proxy.resident_bytes(), machine::pipes(&proxy.process));
+        let stall = || {
+            (0..READERS)
+                .map(|_| load::stalled_reader(proxy.address))
+                .collect()
+        };
+        let _stalled: Vec<_> = arena.host.run(stall);
+        sleep(Duration::from_secs(1));
+        let each = (proxy.resident_bytes() - memory) / READERS as f64 / 1e3;
+        let pipes = machine::pipes(&proxy.process) - pipes;
+        row(
+            kind.name(),
+            format!("{each:.1} kB each, {pipes} pipes in all"),
+        );
+    }
+
+    let tails: [Series; 4] = interleave(rounds.min(FEW_ROUNDS), |index| {
+        let proxy = &proxies[index];
+        let bulk = || load::requests(proxy.address, 4, (2 << 30) / BULK_BYTES, BULK_BYTES);
+        quantile(&round_trips_during(&arena, proxy, bulk), 0.99) / 1e3
+    });
+    report::compare(
+        "A small request's p99 beside 4 bulk transfers, ms",
+        &tails,
+        None,
+    );
+}
