@@ -1,8 +1,132 @@
 //! `kubeha-lb render-kubeadm`
 
-#[derive(Debug, clap::Args)]
-pub struct Args {}
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
 
-pub(super) fn run(_: &super::Global, _: Args) -> anyhow::Result<std::process::ExitCode> {
-    anyhow::bail!("this command is not built yet")
+use anyhow::{Context, ensure};
+
+use super::{Global, print};
+use crate::bootstrap::kubeadm::{CaHash, Cluster, Credentials, Master, Worker};
+use crate::config::{Address, KubernetesVersion, MAX_FILE_BYTES};
+
+const LOCAL_CA: &str = "/etc/kubernetes/pki/ca.crt";
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The node that will use the config [default: this host]
+    #[arg(long, value_name = "NAME")]
+    node: Option<String>,
+    /// What the node becomes [default: init for the config's first node, join for the others]
+    #[arg(long, value_enum)]
+    role: Option<Role>,
+    /// [default: kubeadm.kubernetesVersion, or else the local kubeadm's]
+    #[arg(long, value_name = "VERSION")]
+    kubernetes_version: Option<KubernetesVersion>,
+    /// A bootstrap token, from `kubeadm token create`
+    #[arg(long, env = "KUBEHA_LB_TOKEN", hide_env_values = true)]
+    token: Option<String>,
+    /// The key of the uploaded certificates, from `kubeadm init phase upload-certs`
+    #[arg(
+        long,
+        value_name = "KEY",
+        env = "KUBEHA_LB_CERTIFICATE_KEY",
+        hide_env_values = true
+    )]
+    certificate_key: Option<String>,
+    /// The cluster's CA certificate, which a join pins [default: /etc/kubernetes/pki/ca.crt]
+    #[arg(long, value_name = "FILE")]
+    ca_cert: Option<PathBuf>,
+    /// The CA's hash, in place of --ca-cert
+    #[arg(long, value_name = "sha256:HEX", conflicts_with = "ca_cert")]
+    ca_cert_hash: Option<String>,
+    /// A worker's own address. Repeat it for dual stack
+    #[arg(long, value_name = "ADDRESS", value_delimiter = ',')]
+    node_ip: Vec<Address>,
+    /// Keep this ClusterConfiguration of a running cluster, and only point it at the VIP
+    #[arg(long, value_name = "FILE", conflicts_with = "role")]
+    existing: Option<PathBuf>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Role {
+    /// The first master
+    Init,
+    /// A further master
+    Join,
+    /// A node with no control plane
+    Worker,
+}
+
+pub(super) fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
+    let config = global.load()?;
+    let cluster = Cluster::new(&config, args.kubernetes_version.clone())?;
+    print(&render(&cluster, &args)?)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn render(cluster: &Cluster, args: &Args) -> anyhow::Result<String> {
+    // Parsed here, because clap would repeat a malformed secret in its error.
+    let mut secrets = Credentials {
+        token: args.token.as_deref().map(str::parse).transpose()?,
+        certificate_key: args
+            .certificate_key
+            .as_deref()
+            .map(str::parse)
+            .transpose()?,
+        ca_hashes: Vec::new(),
+    };
+    if args.role == Some(Role::Worker) {
+        secrets.ca_hashes = ca_hashes(args)?;
+        let worker = Worker {
+            name: args.node.clone(),
+            addresses: args.node_ip.iter().map(|address| address.0).collect(),
+        };
+        return cluster.render_worker(&worker, &secrets);
+    }
+    ensure!(
+        args.node_ip.is_empty(),
+        "a master's address comes from `nodes`; remove --node-ip, or add --role worker"
+    );
+    let master = master(cluster, args.node.as_deref())?;
+    if let Some(path) = &args.existing {
+        let current = crate::text::read(path, MAX_FILE_BYTES).map_err(anyhow::Error::from);
+        let rendered = current.and_then(|current| cluster.render_existing(master, &current));
+        return rendered.with_context(|| format!("cannot use {}", path.display()));
+    }
+    if args
+        .role
+        .map_or(master == cluster.first(), |role| role == Role::Init)
+    {
+        return cluster.render_init(master, &secrets);
+    }
+    if !cluster.joins_by_phases() {
+        secrets.ca_hashes = ca_hashes(args)?;
+    }
+    let rendered = cluster.render_join(master, &secrets)?;
+    if cluster.uploads_certificates() && secrets.certificate_key.is_none() {
+        eprintln!(
+            "warning: with no --certificate-key, {} needs copies of the cluster's CA keys in \
+             /etc/kubernetes/pki before it joins",
+            master.name
+        );
+    }
+    Ok(rendered)
+}
+
+fn master<'a>(cluster: &'a Cluster, name: Option<&str>) -> anyhow::Result<&'a Master> {
+    match (name, cluster.masters()) {
+        (Some(name), _) => cluster.master_named(name),
+        (None, [only]) => Ok(only),
+        (None, _) => cluster.master_among(&crate::net::local_addresses()?),
+    }
+}
+
+/// Empty if none was given and this host has no CA.
+fn ca_hashes(args: &Args) -> anyhow::Result<Vec<CaHash>> {
+    let local = Some(Path::new(LOCAL_CA)).filter(|path| path.exists());
+    match (&args.ca_cert_hash, args.ca_cert.as_deref().or(local)) {
+        (Some(hash), _) => Ok(vec![hash.parse()?]),
+        (None, Some(path)) => CaHash::of_file(path),
+        (None, None) => Ok(Vec::new()),
+    }
 }

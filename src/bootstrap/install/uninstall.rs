@@ -1,0 +1,127 @@
+//! Removes the static pod, and makes sure that nothing of it stays on the network.
+
+use std::fs;
+use std::io::ErrorKind;
+use std::net::IpAddr;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::ensure;
+
+use super::runtime::Runtime;
+use super::staging::failure;
+use super::{ARCHIVE, Action, BINARY, MANIFEST, Outcome, installed_image, stray_manifests};
+use crate::bootstrap::Root;
+use crate::config::{self, Config};
+use crate::net::{self, Interception, Netlink};
+
+/// Longer than the lease of a VIP whose daemon was killed.
+const LEASE_WAIT: Duration = Duration::from_secs(5);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
+
+pub struct UninstallOptions<'a> {
+    pub root: &'a Root,
+    /// Also removes the binary and the config.
+    pub purge: bool,
+    /// How long the kubelet gets to stop the pod.
+    pub timeout: Duration,
+    pub dry_run: bool,
+}
+
+pub fn uninstall(config: &Config, options: &UninstallOptions) -> anyhow::Result<Outcome> {
+    let root = options.root;
+    let mut outcome = Outcome::new(options.dry_run, None);
+    outcome.warnings = stray_manifests(root);
+    let image = installed_image(root);
+    let acts_on_host = root.is_host() && !options.dry_run;
+    let daemon = acts_on_host.then(|| Daemon::at(&config.admin.socket));
+    remove(&root.join(MANIFEST), &mut outcome)?;
+    if let Some(daemon) = daemon {
+        ensure!(
+            wait_until(options.timeout, || daemon.has_ended()),
+            "the manifest is gone, but the daemon still runs after {}; start the kubelet, which \
+             stops the pod, or stop whatever else runs kubeha-lb, then repeat this",
+            config::Period(options.timeout)
+        );
+        clear_network(config, &mut outcome)?;
+        for runtime in Runtime::present(config.kubeadm.cri_socket.as_deref()) {
+            image.iter().for_each(|image| runtime.unpin(image));
+        }
+    }
+    remove(&root.join(ARCHIVE), &mut outcome)?;
+    if options.purge {
+        remove(&root.join(config::DEFAULT_PATH), &mut outcome)?;
+        remove(&root.join(BINARY), &mut outcome)?;
+    }
+    Ok(outcome)
+}
+
+fn remove(path: &Path, outcome: &mut Outcome) -> anyhow::Result<()> {
+    let removed = match outcome.dry_run {
+        true => path.symlink_metadata().map(drop),
+        false => fs::remove_file(path),
+    };
+    match removed {
+        Ok(()) => outcome.record(path.display(), Action::Remove),
+        Err(error) if error.kind() == ErrorKind::NotFound => {}
+        Err(error) => return Err(failure("remove", path, error)),
+    }
+    Ok(())
+}
+
+/// A daemon that ends in good order has done this itself. One that was killed has not.
+fn clear_network(config: &Config, outcome: &mut Outcome) -> anyhow::Result<()> {
+    if Interception::remove()? {
+        outcome.record("the nftables table", Action::Remove);
+    }
+    // Our VIP is a lease, and expires. One that stays is another program's, as when keepalived
+    // has taken over in a rollback, and deleting it would cut off the cluster.
+    let is_here = |ip: IpAddr| net::local_addresses().is_ok_and(|local| local.contains(&ip));
+    wait_until(LEASE_WAIT, || !config.vip.iter().any(|vip| is_here(vip.ip)));
+    for vip in config.vip.iter() {
+        if is_here(vip.ip) {
+            outcome.warnings.push(format!(
+                "another program keeps {} on this host, so it was left; if none should, \
+                 remove it with `ip address delete`",
+                vip.ip
+            ));
+        } else if *vip != vip.ip.into() {
+            // The route for a VIP's prefix has no lease.
+            Netlink::open()?.release(*vip)?;
+        }
+    }
+    Ok(())
+}
+
+struct Daemon<'a> {
+    socket: &'a Path,
+    /// It may close its socket before it has handed over the VIP.
+    process: Option<PathBuf>,
+}
+
+impl<'a> Daemon<'a> {
+    fn at(socket: &'a Path) -> Self {
+        let stream = UnixStream::connect(socket).ok();
+        let peer = stream.and_then(|stream| rustix::net::sockopt::socket_peercred(stream).ok());
+        let process = peer.map(|peer| format!("/proc/{}/exe", peer.pid.as_raw_nonzero()).into());
+        Self { socket, process }
+    }
+
+    fn has_ended(&self) -> bool {
+        // A process that has ended but is not yet reaped has no `exe`.
+        let is_running = |process: &PathBuf| process.read_link().is_ok();
+        !self.process.as_ref().is_some_and(is_running) && UnixStream::connect(self.socket).is_err()
+    }
+}
+
+fn wait_until(limit: Duration, mut condition: impl FnMut() -> bool) -> bool {
+    let start = Instant::now();
+    while !condition() {
+        if start.elapsed() >= limit {
+            return false;
+        }
+        std::thread::sleep(POLL_INTERVAL);
+    }
+    true
+}

@@ -1,0 +1,16 @@
+//! `render-kubeadm`, `plan`, `render-manifest`, `image`, `install` and `uninstall`.
+//! tests/cluster runs them all for real.
+
+#[path = "../lab/mod.rs"]
+mod lab;
+
+mod bad_input;
+mod image;
+mod install;
+mod manifest;
+mod old_versions;
+mod plan;
+mod real_kubeadm;
+mod runtimes;
+mod uninstall;
+mod workspace;
