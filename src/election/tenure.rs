@@ -22,7 +22,6 @@ pub(super) struct Tenure {
     announced: Instant,
     burst_until: Instant,
     next_search: Instant,
-    has_had_rival: bool,
     rivals: Rivals,
     /// The node that handed over, which advertises until it hears that we have claimed.
     predecessor: Option<(IpAddr, Instant)>,
@@ -52,7 +51,6 @@ impl Tenure {
             announced: now,
             burst_until: now + ANNOUNCE_BURST,
             next_search: now + ARP_INTERVAL,
-            has_had_rival: false,
             rivals: Rivals::default(),
             predecessor: predecessor.map(|address| (address, now + HANDOVER_PATIENCE)),
             doubt_until: None,
@@ -140,7 +138,6 @@ impl Tenure {
             Verdict::New => self.advertise(now, situation, out),
             Verdict::Stay => {}
         }
-        self.has_had_rival = true;
         self.reassert(now, situation, out);
         None
     }
@@ -205,7 +202,7 @@ impl Tenure {
             self.next_search = now + ARP_INTERVAL;
             out.push(Action::SeekRivals);
             self.rivals.review(now, situation, out);
-            if now < self.burst_until || (self.has_had_rival && now >= self.announced + BEACON) {
+            if now < self.burst_until || now >= self.announced + BEACON {
                 self.announce(now, situation, out);
             }
         }

@@ -16,7 +16,8 @@ pub const ANNOUNCE_BURST: Duration = ms(5000);
 pub const ARP_INTERVAL: Duration = ms(250);
 /// Two holders answer each other's announcements; this keeps that from becoming a storm.
 pub const ANNOUNCE_GAP: Duration = ms(100);
-/// A holder that has had a rival keeps announcing, in case nothing else of it gets through.
+/// After the burst a holder still announces this often: it mends stale caches, and it may be all
+/// that gets through a firewall to the backups.
 pub const BEACON: Duration = ms(1000);
 /// How long a backup that has only the beacon to go by trusts it.
 pub const BEACON_TRUST: Duration = ms(2500);
