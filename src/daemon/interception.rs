@@ -9,31 +9,11 @@ use std::time::Duration;
 use anyhow::Context;
 use tracing::warn;
 
-use crate::config::{Backend, Config, Host};
+use crate::config::Config;
 use crate::model::{Alarm, AlarmKind};
-use crate::net::{self, Interception};
-use crate::proxy::Entry;
+use crate::net::Interception;
 
 const UPKEEP: Duration = Duration::from_secs(1);
-
-/// The port is left to an apiserver that may run on this host, even if it has not started yet.
-pub(super) fn entry(config: &Config) -> anyhow::Result<Entry> {
-    let local = net::local_addresses()?;
-    let may_be_here = |backend: &Backend| match backend.address.host {
-        Host::Ip(ip) => ip.is_loopback() || local.contains(&ip),
-        Host::Name(_) => true,
-    };
-    let mut on_our_port = config
-        .backends
-        .iter()
-        .filter(|backend| backend.address.port == config.port);
-    let is_shared = !config.vip.is_empty() && on_our_port.any(may_be_here);
-    Ok(if is_shared {
-        Entry::Transparent
-    } else {
-        Entry::Port
-    })
-}
 
 /// It has a thread of its own because nftables can be busy for seconds with kube-proxy's rules.
 /// Dropping it removes the table.

@@ -1,6 +1,6 @@
 //! Runs `notify.command` on each change of role, one run at a time and in order.
 
-use std::process::Stdio;
+use std::process::{ExitStatus, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -141,7 +141,7 @@ async fn run(
         () = listen(&mut stderr, &mut said) => unreachable!("listening never ends"),
         status = child.wait() => match status {
             Ok(status) if status.success() => return Ok(()),
-            Ok(status) => return Err(format!("failed with {status}; it said: {}", String::from_utf8_lossy(&said).trim())),
+            Ok(status) => return Err(failure(program, status, &said)),
             Err(error) => format!("could not be waited for: {error}"),
         },
         () = sleep(limit.0) => format!("was killed after {limit}; make it faster, or raise `notify.timeout`"),
@@ -151,6 +151,13 @@ async fn run(
         let _ = kill_process_group(group, Signal::KILL);
     }
     Err(cause)
+}
+
+fn failure(program: &str, status: ExitStatus, said: &[u8]) -> String {
+    match String::from_utf8_lossy(said).trim() {
+        "" => format!("failed: {program} ended with {status}; run it by hand to see why"),
+        said => format!("failed: {program} ended with {status}, saying: {said}"),
+    }
 }
 
 /// Keeps the start of what the program says, and drains the rest so that it never blocks.

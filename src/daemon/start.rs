@@ -10,7 +10,7 @@ use tracing::{info, warn};
 
 use super::control::{Daemon, Inputs};
 use super::identity::{self, Identity};
-use super::interception::{self, Upkeep};
+use super::interception::Upkeep;
 use super::keeper::Keeper;
 use super::notify::Notifier;
 use super::overrides::Store;
@@ -19,7 +19,7 @@ use super::resets::Resets;
 use super::sharing::Sharing;
 use super::{Options, process};
 use crate::health::{self, Prober};
-use crate::net::Interception;
+use crate::net::{self, Interception};
 use crate::proxy::{self, Entry, Proxy};
 use crate::{admin, logging};
 
@@ -48,7 +48,11 @@ pub(super) fn start(options: Options) -> anyhow::Result<(Daemon, Inputs)> {
     let hangup = listen(SignalKind::hangup())?;
 
     let reservation = identity::reserve(&config.vip_addresses())?;
-    let entry = interception::entry(&config)?;
+    let admin_listeners = admin::Listeners::bind(&config)?;
+    let entry = match config.intercepts_on(&net::local_addresses()?) {
+        true => Entry::Transparent,
+        false => Entry::Port,
+    };
     let listeners = proxy::Listeners::open(&config, entry)?;
     let transparent = listeners.transparent_addresses();
     let proxy = Proxy::start(listeners, &config)?;
@@ -56,7 +60,6 @@ pub(super) fn start(options: Options) -> anyhow::Result<(Daemon, Inputs)> {
     let mut sharing = Sharing::new(identity.clone(), proxy.clone(), peer_sender);
     sharing.configure(&config, secrets)?;
     let resets = seat.as_ref().map(|_| Resets::open()).transpose()?;
-    let admin_listeners = admin::Listeners::bind(&config)?;
     let overrides = Store::load(&config.admin.socket);
     overrides.apply(&config, &proxy);
 
@@ -73,11 +76,11 @@ pub(super) fn start(options: Options) -> anyhow::Result<(Daemon, Inputs)> {
         let _ = Interception::remove();
     }
     info!(
-        "kubeha-lb {} started as {} on port {}, with {} backends",
+        "kubeha-lb {} started as {} on port {}, with {}",
         env!("CARGO_PKG_VERSION"),
         identity.name,
         config.port,
-        config.backends.len()
+        admin::words::counted(config.backends.len(), "backend")
     );
     let (notice_sender, notices) = mpsc::unbounded_channel();
     let keeper = seat

@@ -288,35 +288,44 @@ impl Watch {
         }
         let master_down = self.master_down(situation);
         let lapse = |sign: Instant| (sign + SLOW_PROBE + master_down, Reason::NobodyAnswered);
-        // An ailing holder is replaced only by a node that would do better.
-        let ailing = |span: Span, can_help: bool, patience: Duration, reason: Reason| {
-            // The holder gets as long to notice a backend's return as to get over its trouble.
-            let give_up = (span.first.max(situation.capacity_since) + patience, reason);
-            if can_help && give_up.0 < lapse(span.last).0 {
-                give_up
-            } else {
-                lapse(span.last)
-            }
+        // An ailing holder is replaced only by a node that would do better. It gets as long to
+        // notice a backend's return as to get over its trouble.
+        let since = |span: Span| span.first.max(situation.capacity_since);
+        let ailing =
+            |span: Span, can_help: bool, give_up: Instant, reason: Reason| match lapse(span.last) {
+                (at, _) if can_help && give_up < at => (give_up, reason),
+                lapsed => lapsed,
+            };
+        let without_backend = |span: Span| {
+            let is_ready = situation.capacity == Some(Capacity::Ready);
+            ailing(
+                span,
+                is_ready,
+                since(span) + NO_BACKEND_PATIENCE,
+                Reason::HolderHasNoBackend,
+            )
         };
-        let is_ready = situation.capacity == Some(Capacity::Ready);
-        let can_serve = !situation.lacks_backend();
-        let beacon = self
-            .announced
-            .filter(|_| !self.holder.advertised && !self.holder.accepted);
+        let announced = self.announced.map(|(_, at)| at);
+        let frozen = |span: Span| {
+            let mut give_up = since(span) + SILENCE_PATIENCE;
+            // Where advertisements weren't arriving anyway, their absence says nothing: only the
+            // beacon tells a frozen holder from one whose backends are slow.
+            if !self.holder.advertised || announced > Some(self.quiet_since + master_down) {
+                give_up = give_up.max(announced.unwrap_or(self.holder.known_since) + BEACON_TRUST);
+            }
+            ailing(
+                span,
+                !situation.lacks_backend(),
+                give_up,
+                Reason::HolderFrozen,
+            )
+        };
+        let beacon = announced.filter(|_| !self.holder.advertised && !self.holder.accepted);
         let delays = [
             evidence.served.map(lapse),
-            evidence.closing.map(|span| {
-                ailing(
-                    span,
-                    is_ready,
-                    NO_BACKEND_PATIENCE,
-                    Reason::HolderHasNoBackend,
-                )
-            }),
-            evidence
-                .silent
-                .map(|span| ailing(span, can_serve, SILENCE_PATIENCE, Reason::HolderFrozen)),
-            beacon.map(|(_, at)| (at + BEACON_TRUST, Reason::NobodyAnswered)),
+            evidence.closing.map(without_backend),
+            evidence.silent.map(frozen),
+            beacon.map(|at| (at + BEACON_TRUST, Reason::NobodyAnswered)),
         ];
         let plain = (self.quiet_since + master_down, Reason::NobodyAnswered);
         let later = |a: (Instant, Reason), b: (Instant, Reason)| if b.0 > a.0 { b } else { a };

@@ -101,6 +101,8 @@ pub struct Lan {
     pub blocked: Vec<Vec<Blocked>>,
     pub weather: Weather,
     pub preempt: bool,
+    /// Every apiserver accepts, and is too busy to answer.
+    pub slow_backends: bool,
     pub bug: Option<Bug>,
     /// Each change of role: when, on which node, and to what.
     pub changes: Vec<(Instant, usize, Role)>,
@@ -128,6 +130,7 @@ impl Lan {
             blocked: vec![vec![Blocked::default(); priorities.len()]; priorities.len()],
             weather: Weather::default(),
             preempt: false,
+            slow_backends: false,
             bug: None,
             changes: Vec::new(),
             trace: false,
@@ -404,7 +407,7 @@ impl Lan {
         if self.blocked[from][to].service || !self.round_trip(from, to) {
             return &[];
         }
-        let is_answer_lost = !self.round_trip(from, to);
+        let is_answer_lost = self.slow_backends || !self.round_trip(from, to);
         match &self.nodes[to] {
             Node { election: None, .. } => &[Finding::Refused],
             target if target.is_frozen() || is_answer_lost => &[Finding::Connected],

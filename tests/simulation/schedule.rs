@@ -258,7 +258,7 @@ fn takes_over(lan: &mut Lan, holder: usize, firewall: Blocked) -> Result<(), Str
         }
         2 => {
             lan.freeze(holder);
-            1155 + unheard
+            if firewall.vrrp { 2505 } else { 1155 }
         }
         _ => {
             lan.tell(holder, Event::Stop);

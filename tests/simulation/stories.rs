@@ -123,6 +123,17 @@ fn blocked_advertisements_raise_the_alarm_until_they_pass_again() {
 }
 
 #[test]
+fn slow_backends_do_not_make_an_unheard_holder_look_frozen() {
+    let mut lan = settled(&[150, 100, 50], |lan| lan.block_all(NO_VRRP));
+    lan.kill(2);
+    lan.changes.clear();
+    lan.slow_backends = true;
+    lan.start(2);
+    lan.advance(ms(20_000));
+    assert_eq!(lan.changes, []);
+}
+
+#[test]
 fn a_stalled_relay_gives_up_the_vip_at_once() {
     let mut lan = settled(&[150, 100], |_| {});
     lan.tell(0, Event::Fitness(Some(Unfit::RelayStalled)));
