@@ -80,7 +80,7 @@ pub(super) fn start(options: Options) -> anyhow::Result<(Daemon, Inputs)> {
         env!("CARGO_PKG_VERSION"),
         identity.name,
         config.port,
-        admin::words::counted(config.backends.len(), "backend")
+        admin::words::counted(config.backends.len() as u64, "backend")
     );
     let (notice_sender, notices) = mpsc::unbounded_channel();
     let keeper = seat
