@@ -1,0 +1,10 @@
+//! A line on the control socket.
+#![no_main]
+
+use kubeha_lb::admin::control::{Line, parse};
+
+libfuzzer_sys::fuzz_target!(|line: &[u8]| {
+    if let Line::Orders(orders) = parse(&String::from_utf8_lossy(line)) {
+        assert!(!orders.is_empty(), "every line gets an answer");
+    }
+});
