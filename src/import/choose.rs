@@ -6,6 +6,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::net::IpAddr;
 
 use super::findings::{Proxy, Router};
+use super::limits::{MAX_HOSTS, check};
 use super::warning::{Refusal, Warnings};
 use crate::config::APISERVER_PORT;
 
@@ -188,7 +189,9 @@ pub fn routers<'a>(
             },
         );
     }
-    Ok(all.iter().filter(is_same).collect())
+    let copies: Vec<&Router> = all.iter().filter(is_same).collect();
+    check(copies.len(), MAX_HOSTS, "hosts", &best.place)?;
+    Ok(copies)
 }
 
 fn no_such<'a>(flag: &str, name: &str, known: impl Iterator<Item = &'a String>) -> Refusal {

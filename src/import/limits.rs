@@ -10,9 +10,9 @@ pub const MAX_LINE_BYTES: usize = 16 << 10;
 pub const MAX_NESTING: usize = 16;
 /// The text read in all, counting each use of an include, a parameter or a `defaults` section.
 pub const MAX_EXPANDED_BYTES: usize = 16 << 20;
-/// Sections of haproxy, instances and virtual servers of keepalived, or containers.
+/// Sections of haproxy, statements in a block of keepalived, or containers.
 pub const MAX_SECTIONS: usize = 4096;
-/// The hosts that `@` lines or `unicast_peer` may name.
+/// The hosts that `@` lines or `unicast_peer` may name, and the copies of one instance.
 pub const MAX_HOSTS: usize = 64;
 pub const MAX_WARNINGS: usize = 200;
 

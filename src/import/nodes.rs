@@ -120,7 +120,8 @@ fn infer(
         warnings.add(place, cause, format!("if one is missing, {NAME_THE_NODES}"));
         return named;
     }
-    if all_known && named.len() > 1 {
+    // Without backends a short list is still better than no config.
+    if (all_known && named.len() > 1) || (backends.is_empty() && !named.is_empty()) {
         let cause = "`nodes` has the host of each file, and any other host will be ignored";
         warnings.add(place, cause, format!("if one is missing, {NAME_THE_NODES}"));
         return named;

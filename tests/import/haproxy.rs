@@ -236,3 +236,12 @@ fn values_past_our_limits_are_brought_within_them() {
     .warns(0, &["retries", "500"])
     .warns(0, &["healthCheck.interval"]);
 }
+
+#[test]
+fn a_page_may_keep_the_path_of_our_json_status_but_not_of_our_metrics() {
+    let page = |path: &str| import(&sample("haproxy.cfg").replace("/haproxy-status", path));
+    page("/status").has("admin: {statsPath: /status}");
+    page("/metrics")
+        .has("admin: {statsPath: /stats}")
+        .warns(0, &["admin.statsPath"]);
+}

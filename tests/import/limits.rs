@@ -30,6 +30,12 @@ fn size_is_limited() {
         .map(|n| format!("@{n} a\n"))
         .collect();
     assert_refused(from_keepalived(&hosts, &options), "64 hosts");
+    let copies = sample("keepalived.conf").repeat(import::MAX_HOSTS + 1);
+    assert_refused(from_keepalived(&copies, &options), "64 hosts");
+    assert_refused(
+        from_keepalived("~SEQ(A, 4097) a", &options),
+        "4096 statements",
+    );
 }
 
 #[test]

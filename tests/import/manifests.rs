@@ -118,3 +118,13 @@ loadBalancers:
     import_all(&[("config.yaml", file)], &Options::default())
         .has("{port: 7443, nodes: [{}, {address: 192.0.2.12}], backends: [{address: '192.0.2.11:6444'}]}");
 }
+
+#[test]
+fn a_manifest_indented_with_tabs_is_told_so() {
+    let pod = sample("kube-vip.yaml").replace("  ", "\t");
+    let error = from_manifest(&pod, &Options::default()).unwrap_err().error;
+    assert!(
+        error.line == Some(4) && error.fix.contains("tab"),
+        "{error}"
+    );
+}

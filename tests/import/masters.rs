@@ -122,3 +122,13 @@ fn an_earlier_config_lends_its_secret() {
     files.push(("config.yaml", first.to_yaml()));
     assert_eq!(import_all(&files, &Options::default()).config, first);
 }
+
+#[test]
+fn a_source_address_alone_makes_a_config_with_a_warning() {
+    import_all(
+        &[("k", keepalived(100, "mcast_src_ip 192.0.2.11"))],
+        &Options::default(),
+    )
+    .has("nodes: [{address: 192.0.2.11}]")
+    .warns(1, &["any other host will be ignored", "--node"]);
+}

@@ -85,9 +85,6 @@ pub fn read_lines(
     findings: &mut Findings,
 ) -> Result<(), Refusal> {
     let statements = tree::parse(lines, &mut findings.warnings)?;
-    if let Some(last) = statements.last() {
-        check(statements.len(), MAX_SECTIONS, "sections", &last.place)?;
-    }
     let file = File::new(&statements, host);
     for statement in &statements {
         let (keyword, place) = (statement.keyword(), &statement.place);

@@ -1,6 +1,6 @@
 //! Builds the tree of statements and their `{ }` blocks.
 
-use crate::import::limits::{MAX_NESTING, check};
+use crate::import::limits::{MAX_NESTING, MAX_SECTIONS, check};
 use crate::import::warning::{Place, Refusal, Warnings};
 
 /// These never come inside a block, so one of them shows where a `}` is missing.
@@ -82,6 +82,12 @@ pub fn parse(
                 ),
             }
             continues = is_word;
+            check(
+                builder.current.len(),
+                MAX_SECTIONS,
+                "statements in a block",
+                place,
+            )?;
         }
     }
     builder.close_all(warnings);

@@ -17,10 +17,13 @@ use container::Container;
 pub fn read(source: &Source, findings: &mut Findings) -> Result<Vec<(Format, Source)>, Refusal> {
     let start = &source.start;
     let documents = yaml::parse(&source.text).map_err(|error| {
+        // The config's loader stops at the same error, and knows the usual slips.
+        let report = config::parse(&source.text, &start.file).err();
+        let hint = report.and_then(|report| report.errors.into_iter().next());
         Refusal::at(
             &start.at_line(error.position.line),
             format!("not valid YAML: {error}"),
-            "indent with spaces, and fill in any template first",
+            hint.map_or_else(|| "correct it".to_owned(), |problem| problem.fix),
         )
     })?;
     let listed = documents.iter().filter_map(|each| each.get("items"));
