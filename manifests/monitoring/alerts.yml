@@ -1,0 +1,137 @@
+# alerts.test.yml tests these. A `cluster` label, if there is one, keeps clusters apart.
+groups:
+  - name: kubeha-lb
+    rules:
+      - alert: KubehaNoHolder
+        expr: sum by (cluster, job) (kubeha_vip_held) == 0
+        for: 30s
+        labels: {severity: critical}
+        annotations:
+          summary: "No node holds the VIP."
+          description: Run kubeha-lb status on a master.
+
+      - alert: KubehaTwoHolders
+        expr: sum by (cluster, job) (kubeha_vip_held) > 1
+        for: 30s
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} nodes hold the VIP."
+          description: Check the network between the masters.
+
+      # A move counts on two nodes, and restarting three nodes in turn makes up to three moves.
+      - alert: KubehaVipFlapping
+        expr: sum by (cluster, job) (increase(kubeha_vip_transitions_total[15m])) > 9
+        labels: {severity: warning}
+        annotations:
+          summary: "The VIP keeps moving."
+          description: Each node logs why it took or gave up the VIP.
+
+      - alert: KubehaAdvertisementsBlocked
+        expr: kubeha_alarm{kind="adverts_blocked"} == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} does not hear the holder."
+          description: Allow IP protocol 112 between the masters.
+
+      - alert: KubehaNoBackend
+        expr: max by (cluster, job, instance) (kubeha_backend_up) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} finds no apiserver ready."
+          description: Check etcd and the apiservers.
+
+      # A backend that an operator has drained is expected to go down.
+      - alert: KubehaBackendDown
+        expr: |-
+          count by (cluster, job, backend) (
+            kubeha_backend_up == 0
+            unless max without (state) (kubeha_backend_state{state=~"drain|maintenance"}) == 1
+          )
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "Backend {{ $labels.backend }} is down for {{ $value }} of the nodes."
+          description: kubeha-lb status gives the reason.
+
+      - alert: KubehaBackendFlapping
+        expr: max by (cluster, job, backend) (increase(kubeha_backend_downs_total[15m])) > 3.5
+        labels: {severity: warning}
+        annotations:
+          summary: "Backend {{ $labels.backend }} keeps failing and recovering."
+          description: Check its log, and the latency of etcd.
+
+      - alert: KubehaCertificateExpiring
+        expr: min by (cluster, job, backend) (kubeha_backend_certificate_expiry_timestamp_seconds) - time() < 30 * 86400
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The certificate of {{ $labels.backend }} has under 30 days left."
+          description: Run kubeadm certs renew all there, and restart its control plane.
+
+      - alert: KubehaCertificateExpiring
+        expr: min by (cluster, job, backend) (kubeha_backend_certificate_expiry_timestamp_seconds) - time() < 7 * 86400
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "The certificate of {{ $labels.backend }} has under 7 days left."
+          description: Run kubeadm certs renew all there, and restart its control plane.
+
+      - alert: KubehaNearConnectionLimit
+        expr: kubeha_frontend_connections / kubeha_frontend_connections_limit > 0.9
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is near its connection limit."
+          description: Raise maxConnections.
+
+      - alert: KubehaNodeDown
+        expr: up{job="kubeha-lb"} == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} does not answer scrapes."
+          description: Run kubeha-lb status there.
+
+      # With no node answering, every rule that reads their metrics is silent.
+      - alert: KubehaUnreachable
+        expr: absent(up{job="kubeha-lb"} == 1)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "No kubeha-lb answers scrapes."
+          description: Check the masters, and that the job is named kubeha-lb.
+
+      - alert: KubehaPeerDown
+        expr: count by (cluster, job, peer) (kubeha_peer_up == 0)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The peer channel to {{ $labels.peer }} is down."
+          description: Check that it runs, that peerPort is open, and that its secret is the same.
+
+      - alert: KubehaClockSkew
+        expr: abs(kubeha_peer_clock_offset_seconds) > 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The clocks of {{ $labels.instance }} and {{ $labels.peer }} are over 1 s apart."
+          description: Check time synchronisation on both.
+
+      - alert: KubehaReloadFailed
+        expr: kubeha_config_reload_success == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} refused its config file, and would not start with it."
+          description: Run kubeha-lb check there.
+
+      # The wait outlasts a rollout, during which configs differ.
+      - alert: KubehaAlarm
+        expr: kubeha_alarm{kind!~"adverts_blocked|reload_failed"} == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} reports {{ $labels.kind }}."
+          description: kubeha-lb status gives the cause and the fix.

@@ -1,0 +1,55 @@
+//! A real Prometheus with the shipped config, scraping each second.
+
+use serde_json::Value;
+
+use crate::files;
+use crate::lab::{Client, Host, Process, wait_for};
+
+const ADDRESS: &str = "127.0.0.1:9090";
+
+pub struct Prometheus {
+    client: Client,
+    _process: Process,
+}
+
+impl Prometheus {
+    /// The config's example targets are the lab's three masters.
+    pub fn start(host: &Host) -> Self {
+        let scratch = host.lab().scratch();
+        scratch.write("prometheus/alerts.yml", files::text("alerts.yml"));
+        let config = files::text("prometheus.yml").replace("15s", "1s");
+        let config = scratch.write("prometheus/prometheus.yml", config);
+        let arguments = [
+            &format!("--config.file={}", config.display()),
+            &format!(
+                "--storage.tsdb.path={}",
+                config.with_file_name("data").display()
+            ),
+            &*format!("--web.listen-address={ADDRESS}"),
+        ];
+        Self {
+            client: host.client(),
+            _process: host.spawn("prometheus", &arguments),
+        }
+    }
+
+    /// Waits until `query` gives a number, and returns the series that have one.
+    #[track_caller]
+    pub fn wait_for_result(&self, query: &str) -> Vec<Value> {
+        let encoded: String = query.bytes().map(|byte| format!("%{byte:02X}")).collect();
+        let path = format!("/api/v1/query?query={encoded}");
+        wait_for(&format!("there is a result for {query}"), || {
+            let response = self.client.http_get(ADDRESS.parse().unwrap(), &path).ok()?;
+            // It answers 503 until it has started.
+            assert!(
+                [200, 503].contains(&response.status),
+                "{query}: {}",
+                response.body
+            );
+            let answer: Value = serde_json::from_str(&response.body).ok()?;
+            let mut series = answer["data"]["result"].as_array()?.clone();
+            series.retain(|each| each["value"][1] != "NaN");
+            (!series.is_empty()).then_some(series)
+        })
+    }
+}

@@ -1,0 +1,71 @@
+//! The dashboard and the alerts, on what three daemons really export.
+
+use crate::files::{alert_rules, items, parsed};
+use crate::lab::Cluster;
+use crate::prometheus::Prometheus;
+
+#[test]
+fn every_query_of_the_dashboard_has_data_with_the_labels_of_its_legend() {
+    let cluster = Cluster::start(3);
+    let prometheus = Prometheus::start(&cluster.client_host);
+    let _traffic = cluster.traffic();
+    let dashboard = parsed("dashboard.json");
+
+    let variable = dashboard["templating"]["list"][1]["query"]
+        .as_str()
+        .unwrap();
+    let arguments = variable.strip_prefix("label_values(").unwrap();
+    let (metric, label) = arguments.trim_end_matches(')').split_once(", ").unwrap();
+    let job = prometheus.wait_for_result(metric)[0]["metric"][label].clone();
+
+    let targets = items(&dashboard["panels"])
+        .iter()
+        .flat_map(|panel| items(&panel["targets"]));
+    for target in targets {
+        let query = target["expr"].as_str().unwrap();
+        let query = query
+            .replace("$job", job.as_str().unwrap())
+            .replace("$__rate_interval", "1m");
+        let series = prometheus.wait_for_result(&query);
+        for field in target["legendFormat"].as_str().unwrap().split("{{").skip(1) {
+            let (label, _) = field.split_once("}}").unwrap();
+            assert!(
+                series[0]["metric"][label].is_string(),
+                "{query} has no label {label}"
+            );
+        }
+    }
+}
+
+#[test]
+fn the_alerts_read_metrics_that_exist_and_notice_real_faults() {
+    let cluster = Cluster::start(3);
+    let prometheus = Prometheus::start(&cluster.client_host);
+    for rule in alert_rules() {
+        let words = rule["expr"]
+            .as_str()
+            .unwrap()
+            .split(|c: char| !c.is_alphanumeric() && c != '_');
+        for metric in words.filter(|word| word.starts_with("kubeha_")) {
+            prometheus.wait_for_result(metric);
+        }
+    }
+
+    let holder = cluster.holder();
+    let (deaf, misconfigured) = (
+        &cluster.nodes[(holder + 1) % 3],
+        &cluster.nodes[(holder + 2) % 3],
+    );
+    cluster.nodes[1].apiserver().kill();
+    deaf.host.drop_incoming("ip protocol vrrp");
+    misconfigured.write_config("apiVersion: [");
+    let instance = |node: &crate::lab::Node| format!("instance='{}:8404'", node.host.address());
+    for (alert, labels) in [
+        ("KubehaBackendDown", "backend='cp2'".to_owned()),
+        ("KubehaAdvertisementsBlocked", instance(deaf)),
+        ("KubehaReloadFailed", instance(misconfigured)),
+    ] {
+        prometheus.wait_for_result(&format!("ALERTS{{alertname='{alert}', {labels}}}"));
+    }
+    prometheus.wait_for_result("absent(ALERTS{alertname='KubehaBackendDown', backend!='cp2'})");
+}
