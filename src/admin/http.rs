@@ -15,13 +15,16 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep_until, timeout};
 
+use super::accept::{self, Client};
 use super::link::Link;
 use super::login::{self, Forms};
-use super::{accept, csv, metrics, page};
+use super::{csv, metrics, page};
 use crate::config::Admin;
 use crate::model::{BackendStatus, Outcome, Status};
 
 pub const MAX_CONNECTIONS: usize = 64;
+/// Room for the kubelet's probes, which no flood from other hosts can take.
+const LOCAL_ALLOWANCE: usize = 4;
 const MAX_HEAD_BYTES: usize = 32 << 10;
 const MAX_BODY_BYTES: usize = 4 << 10;
 /// The time to send a request's head, and again its body.
@@ -53,7 +56,11 @@ pub async fn serve(listener: TcpListener, link: Arc<Link>) {
     });
     accept::serve_each(MAX_CONNECTIONS, || async {
         let (stream, client) = listener.accept().await?;
-        Ok((client.ip(), server.clone().converse(stream)))
+        let id = client.ip().to_canonical();
+        let is_local =
+            id.is_loopback() || stream.local_addr().is_ok_and(|own| own.ip() == client.ip());
+        let allowance = if is_local { LOCAL_ALLOWANCE } else { 0 };
+        Ok((Client { id, allowance }, server.clone().converse(stream)))
     })
     .await;
 }

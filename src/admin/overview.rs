@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 
 use super::words::{self, counted};
 use crate::model::{
-    AdminState, BackendStatus, Channel, Health, PeerStatus, Role, Status, VipStatus,
+    AdminState, AlarmKind, BackendStatus, Channel, Health, PeerStatus, Role, Status, VipStatus,
 };
 
 /// A smaller difference between clocks is not worth a mention.
@@ -42,6 +42,7 @@ pub struct Overview<'a> {
     pub summary: String,
     /// Each VIP with the port.
     pub endpoints: String,
+    pub holder: Option<Holder<'a>>,
     /// This node first.
     pub nodes: Vec<NodeRow>,
     pub backends: Vec<BackendRow<'a>>,
@@ -89,10 +90,43 @@ impl<'a> Overview<'a> {
             verdict,
             summary,
             endpoints: endpoints.collect::<Vec<_>>().join(", "),
+            holder: Holder::of(status),
             nodes: [local_row(status)].into_iter().chain(peers).collect(),
             usable: usable(status),
             connections: backends.iter().map(|row| row.connections).sum(),
             backends,
+        }
+    }
+}
+
+/// Who has the VIP, as far as this node can tell.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Holder<'a> {
+    Named(&'a str),
+    /// Some host serves on the VIP without advertising, as kube-vip does.
+    Unnamed,
+    Nobody,
+}
+
+impl<'a> Holder<'a> {
+    /// Absent where no VIP is configured.
+    pub fn of(status: &'a Status) -> Option<Self> {
+        let unheard = status
+            .alarms
+            .iter()
+            .any(|alarm| alarm.kind == AlarmKind::AdvertsBlocked);
+        Some(match &status.vip.as_ref()?.holder {
+            Some(name) => Self::Named(name),
+            None if unheard => Self::Unnamed,
+            None => Self::Nobody,
+        })
+    }
+
+    pub fn name(self) -> &'a str {
+        match self {
+            Self::Named(name) => name,
+            Self::Unnamed => "an unknown host",
+            Self::Nobody => "no known node",
         }
     }
 }
@@ -103,15 +137,12 @@ fn usable(status: &Status) -> usize {
 
 fn judge(status: &Status) -> (Tone, &'static str, String) {
     let (usable, all) = (usable(status), status.backends.len());
-    let holder = status.vip.as_ref().map(|vip| vip.holder.as_deref());
+    let holder = Holder::of(status);
     let mut facts = Vec::new();
     if !status.live {
         facts.push("this node's relay or election is stuck".to_owned());
     }
-    facts.extend(holder.map(|holder| match holder {
-        Some(name) => format!("{name} holds the VIP"),
-        None => "no node is known to hold the VIP".to_owned(),
-    }));
+    facts.extend(holder.map(|holder| format!("{} holds the VIP", holder.name())));
     facts.push(format!(
         "{usable} of {} usable",
         counted(all as u64, "backend")
@@ -127,7 +158,7 @@ fn judge(status: &Status) -> (Tone, &'static str, String) {
     if !status.alarms.is_empty() {
         facts.push(counted(status.alarms.len() as u64, "alarm"));
     }
-    let (tone, verdict) = if !status.live || usable == 0 || holder == Some(None) {
+    let (tone, verdict) = if !status.live || usable == 0 || holder == Some(Holder::Nobody) {
         (Tone::Bad, "Failing")
     } else if usable < all || lost > 0 || !status.alarms.is_empty() {
         (Tone::Warn, "Degraded")
@@ -148,11 +179,11 @@ fn role_tone(role: Role) -> Tone {
 fn local_row(status: &Status) -> NodeRow {
     let vip = status.vip.as_ref();
     let detail = vip.map(|vip| {
-        format!(
-            "for {}: {}",
-            words::duration(vip.seconds_in_role),
-            vip.reason
-        )
+        let (time, reason) = (words::duration(vip.seconds_in_role), &vip.reason);
+        match vip.role {
+            Role::Holder => format!("took the VIP {time} ago, because {reason}"),
+            Role::Backup | Role::Fault => format!("for {time}, because {reason}"),
+        }
     });
     NodeRow {
         name: status.node.clone(),
@@ -268,4 +299,51 @@ fn backend_row<'a>(status: &Status, backend: &'a BackendStatus, now: i64) -> Bac
 pub fn seconds_since_1970() -> i64 {
     let elapsed = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
     elapsed.as_secs().cast_signed()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Alarm;
+
+    fn serving() -> Status {
+        let backend = BackendStatus {
+            health: Health::Ready,
+            ..BackendStatus::default()
+        };
+        Status {
+            live: true,
+            vip: Some(VipStatus::default()),
+            backends: vec![backend],
+            ..Status::default()
+        }
+    }
+
+    #[test]
+    fn a_holder_that_serves_without_advertising_is_no_outage() {
+        let mut status = serving();
+        assert_eq!(Overview::of(&status, 0).verdict, "Failing");
+        status.alarms.push(Alarm {
+            kind: AlarmKind::AdvertsBlocked,
+            message: String::new(),
+        });
+        let overview = Overview::of(&status, 0);
+        assert_eq!(
+            (overview.verdict, overview.summary.as_str()),
+            (
+                "Degraded",
+                "an unknown host holds the VIP, 1 of 1 backend usable, 1 alarm"
+            )
+        );
+    }
+
+    #[test]
+    fn a_certificate_is_mentioned_in_its_last_month() {
+        let (mut status, day) = (serving(), 86_400);
+        status.backends[0].check.certificate_expiry = Some(365 * day);
+        let detail = |now| Overview::of(&status, now).backends.remove(0).detail;
+        assert_eq!(detail(300 * day), "");
+        assert_eq!(detail(360 * day), "its certificate expires in 5d 0h");
+        assert_eq!(detail(366 * day), "its certificate has expired");
+    }
 }

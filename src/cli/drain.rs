@@ -9,6 +9,7 @@ use anyhow::{Context, bail, ensure};
 use super::Global;
 use super::status::{POLL_INTERVAL, Remote};
 use crate::admin::control::{Call, Client};
+use crate::admin::overview::Holder;
 use crate::admin::words::counted;
 use crate::config::Period;
 use crate::logging::printable;
@@ -89,7 +90,16 @@ fn progress(status: &Status, name: &str) -> anyhow::Result<Progress> {
         "{name} was undrained during the wait"
     );
     let holds = |node: &str, count| format!("{node} has {}", counted(count, "connection"));
-    let holder = status.vip.as_ref().and_then(|vip| vip.holder.as_deref());
+    let holder = Holder::of(status)
+        .filter(|holder| *holder != Holder::Nobody)
+        .map(Holder::name);
+    let is_known =
+        |name: &&str| *name == status.node || status.peers.iter().any(|p| p.name == *name);
+    if let Some(stranger) = holder.filter(|name| !is_known(name)) {
+        bail!(
+            "{stranger} holds the VIP and is no peer of this node, so the drain does not reach it; drain {name} there too"
+        );
+    }
     let (mut pending, mut unseen) = (Vec::new(), Vec::new());
     if local.connections > 0 {
         pending.push(holds(&status.node, local.connections));
@@ -192,6 +202,8 @@ mod tests {
         }
         let error = progress(&seen_from_cp1("cp2", Channel::Off, None), "api").unwrap_err();
         assert!(error.to_string().contains("run this on cp2 too"), "{error}");
+        let error = progress(&seen_from_cp1("192.0.2.9", Channel::Down, None), "api").unwrap_err();
+        assert!(error.to_string().contains("is no peer"), "{error}");
     }
 
     #[test]

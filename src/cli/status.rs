@@ -10,7 +10,7 @@ use anyhow::bail;
 use super::{Global, Output, print, print_json};
 use crate::admin::control::{Client, Unanswered};
 use crate::admin::diagnosis::Diagnosis;
-use crate::admin::overview::{Overview, seconds_since_1970};
+use crate::admin::overview::{Holder, Overview, seconds_since_1970};
 use crate::admin::terminal::{self, Pen};
 use crate::config::Period;
 use crate::model::{BackendStatus, Status};
@@ -101,8 +101,8 @@ pub(super) fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
 fn lack(status: &Status, needs_backend: bool) -> Option<&'static str> {
     if !status.live {
         Some("the relay or the election is stuck; read the daemon's log")
-    } else if status.vip.as_ref().is_some_and(|vip| vip.holder.is_none()) {
-        Some("no node is known to hold the VIP; the status above says why")
+    } else if Holder::of(status) == Some(Holder::Nobody) {
+        Some("no known node holds the VIP; the status above says why")
     } else if needs_backend && !status.backends.iter().any(BackendStatus::is_usable) {
         Some("no backend is usable; the status above says why")
     } else {

@@ -48,7 +48,7 @@ impl Record {
         LogEvent {
             time: self.time.clone(),
             level: self.level.as_str().to_ascii_lowercase(),
-            message: self.sentence(),
+            message: printable(&self.message),
         }
     }
 

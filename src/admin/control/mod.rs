@@ -30,7 +30,10 @@ const PROMPT_TIMEOUT: Duration = Duration::from_secs(600);
 pub(super) async fn serve(listener: UnixListener, link: Arc<Link>) {
     accept::serve_each(MAX_CONNECTIONS, || async {
         let (stream, _) = listener.accept().await?;
-        let process = stream.peer_cred().ok().and_then(|peer| peer.pid());
+        let process = accept::Client {
+            id: stream.peer_cred().ok().and_then(|peer| peer.pid()),
+            allowance: 0,
+        };
         let session = Session {
             stream: BufReader::new(stream),
             link: link.clone(),

@@ -1,0 +1,98 @@
+//! `drain` and `undrain` act on the whole cluster, and last.
+
+use std::collections::BTreeSet;
+
+use kubeha_lb::model::AdminState;
+
+use crate::lab::{Cluster, Node, Process, eventually};
+use crate::{assert_has, backend};
+
+const UNSTICKY: &str = "sticky: {enabled: false}";
+
+fn backends_in_use(cluster: &Cluster) -> BTreeSet<String> {
+    let client = cluster.client();
+    (0..12)
+        .filter_map(|_| client.backend(cluster.service).ok())
+        .collect()
+}
+
+#[track_caller]
+fn wait_for_state<'a>(nodes: impl IntoIterator<Item = &'a Node>, name: &str, state: AdminState) {
+    for node in nodes {
+        let what = format!("{} has {name} as {state:?}", node.name());
+        eventually(&what, || backend(node, name).admin_state == state);
+    }
+}
+
+#[test]
+fn a_drain_from_a_backup_survives_a_takeover_and_a_restart_of_every_node() {
+    let cluster = Cluster::builder(3).yaml(UNSTICKY).start();
+    let first = cluster.holder();
+    let others = BTreeSet::from(["cp1".to_owned(), "cp3".to_owned()]);
+    cluster.nodes[(first + 1) % 3]
+        .cli(&["drain", "cp2"])
+        .success();
+    wait_for_state(&cluster.nodes, "cp2", AdminState::Drain);
+    assert_eq!(backends_in_use(&cluster), others);
+
+    cluster.nodes[first].cli(&["step-down"]).success();
+    assert_ne!(cluster.holder(), first);
+    assert_eq!(backends_in_use(&cluster), others);
+
+    cluster.nodes.iter().for_each(|node| node.process().kill());
+    cluster.nodes.iter().for_each(Node::start);
+    wait_for_state(&cluster.nodes, "cp2", AdminState::Drain);
+    eventually("the others serve again", || {
+        backends_in_use(&cluster) == others
+    });
+
+    // A node that misses the undrain must not bring the drain back.
+    cluster.nodes[0].process().stop();
+    cluster.nodes[1].cli(&["undrain", "cp2"]).success();
+    cluster.nodes[0].start();
+    wait_for_state(&cluster.nodes, "cp2", AdminState::Enabled);
+    eventually("cp2 serves again", || backends_in_use(&cluster).len() == 3);
+}
+
+#[test]
+fn a_wait_on_a_backup_lasts_until_the_holder_has_no_connection() {
+    let cluster = Cluster::builder(2).yaml("timeouts: {drain: 1h}").start();
+    let (holder, backup) = (
+        &cluster.nodes[cluster.holder()],
+        &cluster.nodes[1 - cluster.holder()],
+    );
+    let name = cluster.client().backend(cluster.service).unwrap();
+    let mut watch = cluster.client().watch(cluster.service).unwrap();
+
+    let gave_up = backup.cli(&["drain", &name, "--wait", "--timeout", "2s"]);
+    assert_eq!((gave_up.code, gave_up.stdout.as_str()), (Some(1), ""));
+    assert_has(&gave_up.stderr, "not known to be empty after 2s");
+
+    let waiting = Process::spawn("drain", &mut backup.command(&["drain", &name, "--wait"]));
+    waiting.wait_for_output(&format!("{} has 1 connection", holder.name()));
+    assert!(watch.echoes() && waiting.is_running());
+    drop(watch);
+    assert!(waiting.wait().success());
+    assert_has(&waiting.output(), "empty on every node");
+}
+
+#[test]
+fn the_last_usable_backend_needs_force_and_a_wrong_name_lists_the_right_ones() {
+    let cluster = Cluster::start(2);
+    let node = &cluster.nodes[0];
+    let printed = node.cli(&["drain", "cp1", "--output", "json"]).success();
+    let printed: serde_json::Value = serde_json::from_str(&printed).unwrap();
+    assert_has(printed["message"].as_str().unwrap(), "cp1");
+
+    let refused = node.cli(&["drain", "cp2"]);
+    assert_eq!(refused.code, Some(1));
+    assert_has(&refused.stderr, "--force");
+    assert!(backend(node, "cp2").is_usable());
+    node.cli(&["drain", "cp2", "--force"]).success();
+    assert_eq!(backend(node, "cp2").admin_state, AdminState::Drain);
+
+    let unknown = node.cli(&["undrain", "cp\x1b[2J9"]);
+    assert_eq!(unknown.code, Some(1));
+    assert_has(&unknown.stderr, "cp1, cp2");
+    assert!(!unknown.stderr.contains('\x1b'));
+}
