@@ -1,0 +1,21 @@
+//! Who holds the VIP through each fault, and what clients see, with the real binary.
+//!
+//! These tests assert outcomes, with limits generous enough for a busy machine. benches/failover
+//! measures the times.
+
+#[path = "../lab/mod.rs"]
+mod lab;
+
+mod address;
+mod backends;
+mod election;
+mod faults;
+mod firewall;
+mod healing;
+mod membership;
+mod notify;
+mod saturation;
+mod step_down;
+mod strangers;
+mod support;
+mod takeover;
