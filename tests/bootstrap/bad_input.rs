@@ -211,3 +211,16 @@ fn an_existing_configuration_keeps_its_types_and_must_be_one() {
         assert_has(&workspace.refusal(&command), &["kubeadm-config"]);
     }
 }
+
+#[test]
+fn the_manuals_example_renders() {
+    let (_, rest) = include_str!("../../docs/kubeadm.md")
+        .split_once("```yaml\n")
+        .unwrap();
+    let workspace = Workspace::with(rest.split_once("```").unwrap().0);
+    let cluster = &workspace.documents("render-kubeadm --node cp1")[1];
+    assert_eq!(
+        cluster["networking"]["podSubnet"],
+        "10.244.0.0/16,fd00:10:244::/56"
+    );
+}

@@ -142,3 +142,17 @@ fn the_kubelet_never_sees_another_file_than_the_whole_manifest() {
         [("kubeha-lb.yaml".to_owned(), ReadFlags::MOVED_TO)]
     );
 }
+
+#[test]
+fn a_named_file_that_the_pod_could_not_read_draws_a_warning() {
+    let workspace = Workspace::with(
+        "secretFile: /etc/kubeha-lb/secret\nhealthCheck: {caFile: /etc/kubernetes/pki/ca.crt}",
+    );
+    let secret = workspace.write("node/etc/kubeha-lb/secret", "0123456789abcdefgh");
+    std::os::unix::fs::chown(secret, Some(1000), None).unwrap();
+    let warnings = workspace.run(&format!("{INSTALL} --dry-run")).stderr;
+    assert_has(
+        &warnings,
+        &["can't read /etc/kubeha-lb/secret", "ca.crt does not exist"],
+    );
+}

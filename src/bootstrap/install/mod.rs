@@ -68,7 +68,9 @@ pub fn install(loaded: &Config, options: &InstallOptions) -> anyhow::Result<Outc
 
     let mut outcome = Outcome::new(options.dry_run, Some(&name));
     outcome.warnings = manifest.warnings;
-    outcome.warnings.extend(unreadable_files(&config, root));
+    outcome
+        .warnings
+        .extend(unreadable_files(&config, &files, root));
     outcome.warnings.extend(stray_manifests(root));
     if archive.is_some() && !root.is_host() {
         outcome.warnings.push(format!(
@@ -164,7 +166,7 @@ fn relocated(loaded: &Config, source: &Path, root: &Root) -> anyhow::Result<(Con
 }
 
 /// The pod runs as root, but without root's right to read other users' files.
-fn unreadable_files(config: &Config, root: &Root) -> Vec<String> {
+fn unreadable_files(config: &Config, copied: &[Wanted], root: &Root) -> Vec<String> {
     let problem = |path: &Path| match fs::metadata(root.join(path)) {
         Ok(file) if file.uid() == 0 || file.mode() & 0o004 != 0 => None,
         Ok(_) => Some(format!(
@@ -177,7 +179,7 @@ fn unreadable_files(config: &Config, root: &Root) -> Vec<String> {
         )),
     };
     let named = config.named_files().into_iter();
-    let elsewhere = named.filter(|path| !path.starts_with(CONFIG_DIRECTORY));
+    let elsewhere = named.filter(|path| copied.iter().all(|file| file.path != root.join(path)));
     elsewhere.filter_map(problem).collect()
 }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::ensure;
 
 use super::{
-    EACH_WORKER, Plan, Step, USE_ADMIN_CONF, WAIT_READY, config_option, install, joins,
+    EACH_WORKER, Plan, Step, USE_ADMIN_CONF, WAIT_READY, config_option, forget, install, joins,
     kubeadm_file, quote, render, retry,
 };
 use crate::bootstrap::kubeadm::{Cluster, Master};
@@ -57,7 +57,7 @@ impl Plan {
             kubernetes_version: cluster.version.clone(),
             endpoint,
             steps,
-            recovery: vec![restore, rejoin],
+            recovery: vec![restore, rejoin, forget(running)],
         })
     }
 }

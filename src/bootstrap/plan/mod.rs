@@ -75,7 +75,10 @@ impl Plan {
             kubernetes_version: cluster.version.clone(),
             endpoint: cluster.endpoint(first),
             steps,
-            recovery: vec![retry(cluster, "`kubeadm init` or a master's join")],
+            recovery: vec![
+                retry(cluster, "`kubeadm init` or a master's join"),
+                forget(first),
+            ],
         }
     }
 }
@@ -166,6 +169,18 @@ fn retry(cluster: &Cluster, what_failed: &str) -> Step {
         vec![
             format!("kubeadm reset --force{}", socket.unwrap_or_default()),
             "kubeha-lb install".into(),
+        ],
+    )
+}
+
+/// kubeadm refuses to join under the name of a node that still counts as Ready.
+fn forget(running: &Master) -> Step {
+    Step::new(
+        &running.name,
+        "Before a join is repeated, set FAILED to that node's name and have the cluster forget it.",
+        vec![
+            USE_ADMIN_CONF.into(),
+            r#"kubectl delete node --ignore-not-found "${FAILED:?}""#.into(),
         ],
     )
 }
