@@ -10,4 +10,5 @@ mod inside;
 mod interception;
 mod lease;
 mod neighbours;
+mod port_6443;
 mod resets;
