@@ -49,6 +49,7 @@ pub fn parse(source: &str, file: &str) -> Result<Loaded, Report> {
     let root = match only_document(source) {
         Ok(root) => root,
         Err(mut problem) => {
+            problem.suspect_lookalikes_above(source);
             problem.suspect_lookalikes(source);
             problem.finish(source, false);
             report.errors.push(problem);

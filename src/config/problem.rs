@@ -53,6 +53,20 @@ impl Problem {
         }
     }
 
+    /// YAML notices a broken `key: value` only at the next key, so the slip may be just above.
+    pub(super) fn suspect_lookalikes_above(&mut self, source: &str) {
+        let above = source
+            .lines()
+            .take(self.position.line - 1)
+            .map(without_comment);
+        let written = above.zip(1..).filter(|(line, _)| !line.trim().is_empty());
+        if let Some((line, number)) = written.last()
+            && let Some(fix) = hints::lookalike(line)
+        {
+            self.fix = format!("on line {number}, {fix}");
+        }
+    }
+
     /// Makes the message safe to show, and adds its line if `is_quotable` and it holds no secret.
     pub(super) fn finish(&mut self, source: &str, is_quotable: bool) {
         const LONGEST_EXCERPT: usize = 200;
@@ -65,15 +79,9 @@ impl Problem {
         }
     }
 
-    /// Without its comment, where people keep old passwords.
     fn line_in<'a>(&self, source: &'a str) -> &'a str {
         let line = source.lines().nth(self.position.line - 1);
-        let line = line.unwrap_or_default();
-        let comment = [" #", "\t#"]
-            .iter()
-            .filter_map(|mark| line.find(mark))
-            .min();
-        &line[..comment.unwrap_or(line.len())]
+        without_comment(line.unwrap_or_default())
     }
 
     fn render(&self, file: &str, level: Level<'static>) -> String {
@@ -100,6 +108,13 @@ impl Problem {
         };
         Renderer::plain().render(&[group.element(Level::HELP.message(&self.fix))])
     }
+}
+
+/// Comments are where people keep old passwords.
+fn without_comment(line: &str) -> &str {
+    let mut marks = line.match_indices('#').map(|(index, _)| index);
+    let start = marks.find(|index| *index == 0 || line[..*index].ends_with([' ', '\t']));
+    line[..start.unwrap_or(line.len())].trim_end_matches([' ', '\t'])
 }
 
 /// Everything found in one file.

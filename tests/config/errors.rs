@@ -66,6 +66,7 @@ fn broken_yaml_names_the_slip() {
         ("port:\u{a0}8443", "3:1", "not valid YAML", "column 6 has a special space (U+00A0)"),
         ("vrrp:\n\u{3000}priority: 1", "4:1", "unknown key", "special space (U+3000)"),
         ("vip: 192.0.2.100\u{200b}", "3:6", "not an IP address", "invisible character"),
+        ("vrrp:\n  priority:\u{a0}1\n  version: 2", "5:10", "not valid YAML", "on line 4, column 12"),
         ("interface: “eth0”", "3:12", "curly quotes", "straight"),
     ]);
 }
