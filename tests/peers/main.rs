@@ -1,6 +1,10 @@
-//! The peer channel, between real endpoints on loopback addresses.
+//! The peer channel, between real endpoints.
+
+#[path = "../lab/mod.rs"]
+mod lab;
 
 mod compatibility;
+mod daemons;
 mod delivery;
 mod failures;
 mod limits;
