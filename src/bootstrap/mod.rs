@@ -4,6 +4,7 @@ pub mod install;
 pub mod kubeadm;
 pub mod plan;
 pub mod pod;
+pub mod preflight;
 
 use std::path::{Path, PathBuf};
 

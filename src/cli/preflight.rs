@@ -1,8 +1,45 @@
 //! `kubeha-lb preflight`
 
-#[derive(Debug, clap::Args)]
-pub struct Args {}
+use std::path::PathBuf;
+use std::process::ExitCode;
 
-pub(super) fn run(_: &super::Global, _: Args) -> anyhow::Result<std::process::ExitCode> {
-    anyhow::bail!("this command is not built yet")
+use anyhow::ensure;
+
+use super::{Global, Output, print, print_json};
+use crate::bootstrap::Root;
+use crate::bootstrap::preflight::{self, Report};
+use crate::config;
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// This node's name [default: the node whose address this host has]
+    #[arg(long, value_name = "NAME")]
+    node: Option<String>,
+    /// Read the host's /etc, /proc, /run and /sys under this directory, as from a container
+    #[arg(long, value_name = "DIR", default_value = "/")]
+    root: PathBuf,
+    /// How to print the findings
+    #[arg(short, long, value_enum, default_value_t = Output::Text)]
+    output: Output,
+}
+
+pub(super) fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
+    ensure!(
+        args.root.is_dir(),
+        "--root {} is not a directory; pass the one where the host's / is mounted",
+        args.root.display()
+    );
+    let report = match config::load(&global.config) {
+        Ok(loaded) => preflight::run(&loaded.config, args.node.as_deref(), &Root::new(args.root))?
+            .with_config_problems(&loaded.report),
+        Err(error) => Report::new(None, Vec::new()).with_config_problems(&error.downcast()?),
+    };
+    match args.output {
+        Output::Text => print(&report.to_string())?,
+        Output::Json => print_json(&report)?,
+    }
+    Ok(match report.errors {
+        0 => ExitCode::SUCCESS,
+        _ => ExitCode::FAILURE,
+    })
 }

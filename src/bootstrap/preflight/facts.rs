@@ -1,0 +1,148 @@
+//! What was seen, before any opinion of it. An `Err(String)` is worded "cause; fix".
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use crate::config::{Endpoint, Node};
+use crate::health;
+use crate::net::{Advert, Link, LinkAddress, Sighting};
+use crate::peers::{Failure, Probed};
+
+pub struct Facts {
+    /// Seconds since 1970.
+    pub now: i64,
+    /// `Ok(None)` where the config needs no entry for this host.
+    pub node: Result<Option<Node>, String>,
+    pub addresses: Vec<LinkAddress>,
+    /// Absent without a VIP, or while the node is unknown.
+    pub link: Option<Result<Link, String>>,
+    pub capabilities: Result<(), String>,
+    /// Why files that the config names can't be used.
+    pub unusable_files: Vec<String>,
+    pub has_short_secret_in_file: bool,
+    pub daemon: Daemon,
+    /// The VIP shares its port with this host's apiserver.
+    pub intercepts: bool,
+    pub busy_ports: Vec<BusyPort>,
+    /// Absent where the link could not be used.
+    pub heard: Option<Result<Heard, String>>,
+    pub peers: Vec<Peer>,
+    pub servers: Vec<Server>,
+    pub host: HostFiles,
+}
+
+impl Facts {
+    pub fn has_address(&self, ip: IpAddr) -> bool {
+        self.addresses.iter().any(|address| address.ip == ip)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Daemon {
+    Absent,
+    /// It answers, or its socket is there and we may not ask.
+    Running,
+    Failing(String),
+}
+
+pub struct BusyPort {
+    /// The setting that names it.
+    pub key: &'static str,
+    pub port: u16,
+    pub obstacle: Obstacle,
+}
+
+pub enum Obstacle {
+    /// With the program that listens, if it could be found.
+    InUse(Option<Program>),
+    Unbindable(String),
+}
+
+pub struct Program {
+    pub name: String,
+    pub pid: u32,
+    pub is_kubeha_lb: bool,
+}
+
+/// What came over the VIP's link.
+#[derive(Default)]
+pub struct Heard {
+    /// The latest from each sender, for each router id.
+    pub adverts: BTreeMap<(IpAddr, u8), Advert>,
+    /// One for each VIP and hardware address.
+    pub holders: Vec<Sighting>,
+}
+
+impl Heard {
+    pub fn has_advert_from(&self, sender: IpAddr) -> bool {
+        self.adverts.keys().any(|(from, _)| *from == sender)
+    }
+}
+
+pub struct Peer {
+    pub node: Node,
+    /// Absent without a secret.
+    pub channel: Option<Result<Probed, Failure>>,
+    /// Absent where VRRP was running, so that no knock was needed.
+    pub knock: Option<Knock>,
+}
+
+/// The fate of a packet of protocol 112 that was sent to a host without a VRRP router.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Knock {
+    Arrived,
+    BlockedHere,
+    Lost,
+}
+
+/// A backend or the cluster's endpoint, and how a TLS handshake with it went.
+pub struct Server {
+    pub label: String,
+    pub address: Endpoint,
+    pub is_endpoint: bool,
+    pub finding: health::Finding,
+}
+
+/// From the files under the root. What is missing or unreadable is empty.
+#[derive(Default)]
+pub struct HostFiles {
+    pub kernel_release: String,
+    /// The settings under /proc/sys that are looked at, by their path there.
+    pub sysctls: BTreeMap<String, String>,
+    pub swaps: String,
+    pub fstab: String,
+    /// Loaded or built in.
+    pub modules: BTreeSet<String>,
+    pub selinux_enforces: bool,
+    /// The zones that were edited, joined. Absent unless firewalld runs.
+    pub firewalld_zones: Option<String>,
+    pub dmi: Vec<String>,
+    /// Each with where it was found.
+    pub environments: Vec<(&'static str, BTreeMap<String, String>)>,
+    /// In DER.
+    pub apiserver_certificate: Option<Vec<u8>>,
+    pub has_kubelet: bool,
+    pub kubelet_config: serde_json::Value,
+    /// The minor version of Kubernetes, from the config or the local kubeadm.
+    pub kubernetes: Option<u16>,
+    /// Those whose socket is present, each with its config files joined.
+    pub runtimes: Vec<(Runtime, String)>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Runtime {
+    Containerd,
+    Crio,
+    Docker,
+}
+
+pub const APISERVER_CERTIFICATE: &str = "/etc/kubernetes/pki/apiserver.crt";
+pub const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
+pub const IPV4_FORWARDING: &str = "net/ipv4/ip_forward";
+pub const IPV6_FORWARDING: &str = "net/ipv6/conf/all/forwarding";
+pub const IPV4_BRIDGING: &str = "net/bridge/bridge-nf-call-iptables";
+pub const IPV6_BRIDGING: &str = "net/bridge/bridge-nf-call-ip6tables";
+
+pub fn ipv6_switch(link: &Link) -> String {
+    format!("net/ipv6/conf/{}/disable_ipv6", link.name)
+}

@@ -1,0 +1,144 @@
+//! What preflight reports.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use crate::config;
+use crate::logging::printable;
+
+/// The JSON names are for scripts, and can never change.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Check {
+    Config,
+    Files,
+    Node,
+    Interface,
+    Capabilities,
+    Kernel,
+    Daemon,
+    Port,
+    VipInUse,
+    RouterId,
+    VrrpMismatch,
+    VrrpBlocked,
+    Peer,
+    Clock,
+    PlainHttp,
+    EndpointName,
+    CertificateNames,
+    CertificateExpiry,
+    Proxy,
+    Swap,
+    Forwarding,
+    Bridge,
+    Ipvs,
+    Selinux,
+    Firewalld,
+    CgroupDriver,
+    Cloud,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    Error,
+    Warning,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Finding {
+    pub check: Check,
+    pub severity: Severity,
+    pub cause: String,
+    pub fix: String,
+}
+
+impl Check {
+    pub fn error(self, cause: impl AsRef<str>, fix: impl AsRef<str>) -> Finding {
+        self.finding(Severity::Error, cause, fix)
+    }
+
+    pub fn warning(self, cause: impl AsRef<str>, fix: impl AsRef<str>) -> Finding {
+        self.finding(Severity::Warning, cause, fix)
+    }
+
+    pub fn finding(
+        self,
+        severity: Severity,
+        cause: impl AsRef<str>,
+        fix: impl AsRef<str>,
+    ) -> Finding {
+        Finding {
+            check: self,
+            severity,
+            cause: printable(cause.as_ref()),
+            fix: printable(fix.as_ref()),
+        }
+    }
+
+    /// From one of our errors, which are worded "cause; fix".
+    pub fn explained(self, severity: Severity, message: &str) -> Finding {
+        let parts = message.split_once("; ");
+        let (cause, fix) = parts.unwrap_or((message, "correct that, and run preflight again"));
+        self.finding(severity, cause, fix)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Report {
+    /// Absent where this host is none of `nodes`.
+    pub node: Option<String>,
+    pub errors: usize,
+    pub warnings: usize,
+    /// Errors first.
+    pub findings: Vec<Finding>,
+}
+
+impl Report {
+    pub fn new(node: Option<String>, mut findings: Vec<Finding>) -> Self {
+        findings.sort_by_key(|finding| finding.severity);
+        let errors = findings.partition_point(|finding| finding.severity == Severity::Error);
+        Self {
+            node,
+            errors,
+            warnings: findings.len() - errors,
+            findings,
+        }
+    }
+
+    /// Adds the problems of the config file itself.
+    pub fn with_config_problems(self, file: &config::Report) -> Self {
+        let errors = file.errors.iter().map(|it| (Severity::Error, it));
+        let warnings = file.warnings.iter().map(|it| (Severity::Warning, it));
+        let problems = errors.chain(warnings).map(|(severity, problem)| {
+            let (line, column) = (problem.position.line, problem.position.column);
+            let cause = format!("{}:{line}:{column}: {}", file.file, problem.cause);
+            Check::Config.finding(severity, cause, &problem.fix)
+        });
+        Self::new(self.node, problems.chain(self.findings).collect())
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        for finding in &self.findings {
+            let word = |value: serde_json::Value| value.as_str().unwrap_or_default().to_owned();
+            let severity = word(serde_json::json!(finding.severity));
+            let check = word(serde_json::json!(finding.check));
+            writeln!(formatter, "{severity}[{check}]: {}", finding.cause)?;
+            writeln!(formatter, "  fix: {}\n", finding.fix)?;
+        }
+        let node = self.node.as_deref().unwrap_or("this host");
+        let count = |count: usize, what: &str| match count {
+            1 => format!("1 {what}"),
+            _ => format!("{count} {what}s"),
+        };
+        if self.findings.is_empty() {
+            return write!(formatter, "{node}: no problems found");
+        }
+        let (errors, warnings) = (count(self.errors, "error"), count(self.warnings, "warning"));
+        write!(formatter, "{node}: {errors}, {warnings}")
+    }
+}

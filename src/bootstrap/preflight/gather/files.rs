@@ -1,0 +1,157 @@
+//! Reads the host's files under a root.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+
+use crate::bootstrap::Root;
+use crate::bootstrap::kubeadm::Cluster;
+use crate::bootstrap::preflight::facts::*;
+use crate::config::Config;
+use crate::net::Link;
+
+const MAX_FILE_BYTES: usize = 1 << 20;
+
+/// Each runtime's socket, its config file, and the directory of files that override that.
+const RUNTIMES: [(Runtime, &str, &str, Option<&str>); 3] = [
+    (
+        Runtime::Containerd,
+        "/run/containerd/containerd.sock",
+        "/etc/containerd/config.toml",
+        Some("/etc/containerd/conf.d"),
+    ),
+    (
+        Runtime::Crio,
+        "/run/crio/crio.sock",
+        "/etc/crio/crio.conf",
+        Some("/etc/crio/crio.conf.d"),
+    ),
+    (
+        Runtime::Docker,
+        "/run/docker.sock",
+        "/etc/docker/daemon.json",
+        None,
+    ),
+];
+
+pub fn read(config: &Config, root: &Root, link: Option<&Link>) -> HostFiles {
+    let file = |path: &str| text(&root.join(path));
+    let sysctls = [
+        IPV4_FORWARDING,
+        IPV6_FORWARDING,
+        IPV4_BRIDGING,
+        IPV6_BRIDGING,
+    ]
+    .map(String::from);
+    let sysctls = (sysctls.into_iter().chain(link.map(ipv6_switch)))
+        .map(|name| (file(&format!("/proc/sys/{name}")), name))
+        .filter_map(|(value, name)| (!value.is_empty()).then_some((name, value)));
+    let runtimes = RUNTIMES
+        .into_iter()
+        .filter(|(_, socket, ..)| root.join(socket).exists());
+    let runtimes = runtimes.map(|(runtime, _, main, overrides)| {
+        let overrides = overrides
+            .map(|it| joined(&root.join(it)))
+            .unwrap_or_default();
+        (
+            runtime,
+            format!("{}\n{overrides}", file(main)).trim().to_owned(),
+        )
+    });
+    let kernel_release = file("/proc/sys/kernel/osrelease");
+    let variables = std::env::vars_os().map(|(name, value)| {
+        (
+            name.to_string_lossy().into(),
+            value.to_string_lossy().into(),
+        )
+    });
+    let version = match root.is_host() {
+        true => Cluster::new(config, None)
+            .ok()
+            .map(|cluster| cluster.version),
+        false => None,
+    };
+    let certificate = CertificateDer::from_pem_slice(file(APISERVER_CERTIFICATE).as_bytes());
+    HostFiles {
+        sysctls: sysctls.collect(),
+        swaps: file("/proc/swaps"),
+        fstab: file("/etc/fstab"),
+        modules: modules(root, &kernel_release),
+        selinux_enforces: file("/sys/fs/selinux/enforce") == "1",
+        firewalld_zones: is_running(root, "firewalld")
+            .then(|| joined(&root.join("/etc/firewalld/zones"))),
+        dmi: [
+            "chassis_asset_tag",
+            "sys_vendor",
+            "product_name",
+            "bios_version",
+        ]
+        .map(|name| file(&format!("/sys/class/dmi/id/{name}")))
+        .into(),
+        // sudo hides the variables that this file gives to every login.
+        environments: vec![
+            ("this shell", variables.collect()),
+            ("/etc/environment", assignments(&file("/etc/environment"))),
+        ],
+        apiserver_certificate: certificate.ok().map(|der| der.to_vec()),
+        has_kubelet: [KUBELET_CONFIG, "/usr/bin/kubelet", "/usr/local/bin/kubelet"]
+            .iter()
+            .any(|path| root.join(path).exists()),
+        kubelet_config: crate::yaml::parse_typed(&file(KUBELET_CONFIG)).unwrap_or_default(),
+        kubernetes: (config.kubeadm.kubernetes_version.clone().or(version)).map(|it| it.minor),
+        runtimes: runtimes.collect(),
+        kernel_release,
+    }
+}
+
+fn text(path: &Path) -> String {
+    let text = crate::text::read(path, MAX_FILE_BYTES).unwrap_or_default();
+    text.trim().to_owned()
+}
+
+fn entries(directory: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    let mut paths: Vec<_> = entries.map(|entry| entry.path()).collect();
+    paths.sort();
+    paths
+}
+
+/// Leaves out backups, such as the `.old` that firewalld keeps of each zone.
+fn joined(directory: &Path) -> String {
+    let is_live = |path: &PathBuf| {
+        let extension = path.extension().unwrap_or_default();
+        ["xml", "toml", "conf"]
+            .iter()
+            .any(|live| extension == *live)
+    };
+    let files = entries(directory).into_iter().filter(is_live);
+    files.map(|path| text(&path) + "\n").collect()
+}
+
+fn is_running(root: &Root, program: &str) -> bool {
+    let processes = entries(&root.join("/proc"));
+    processes
+        .iter()
+        .any(|process| text(&process.join("comm")) == program)
+}
+
+fn modules(root: &Root, release: &str) -> BTreeSet<String> {
+    let loaded = text(&root.join("/proc/modules"));
+    let built_in = text(&root.join(format!("/lib/modules/{release}/modules.builtin")));
+    let loaded = loaded.lines().filter_map(|line| line.split(' ').next());
+    let built_in = built_in
+        .lines()
+        .filter_map(|path| Path::new(path).file_stem()?.to_str());
+    loaded.chain(built_in).map(str::to_owned).collect()
+}
+
+fn assignments(text: &str) -> BTreeMap<String, String> {
+    let assignment = |line: &str| {
+        let (name, value) = line.trim().trim_start_matches("export ").split_once('=')?;
+        Some((name.to_owned(), value.trim_matches(['"', '\'']).to_owned()))
+    };
+    text.lines().filter_map(assignment).collect()
+}

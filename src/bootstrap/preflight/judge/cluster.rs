@@ -1,0 +1,211 @@
+//! The VIP, other VRRP routers, and the peers.
+
+use std::net::IpAddr;
+
+use super::preparation::cloud_of;
+use crate::bootstrap::preflight::facts::{Daemon, Facts, Heard, Knock, Peer};
+use crate::bootstrap::preflight::{Check, Finding, Severity};
+use crate::config::{Config, Period};
+use crate::net::{Advert, Auth};
+use crate::peers::{Failure, Probed};
+
+/// etcd complains of more than this.
+const MOST_SKEW_SECONDS: f64 = 1.0;
+const ALLOW_VRRP: &str = "allow IP protocol 112 between the nodes, in each host's firewall \
+                          and in any security group";
+
+pub fn judge(config: &Config, facts: &Facts, findings: &mut Vec<Finding>) {
+    if let Some(Ok(heard)) = &facts.heard {
+        for vip in config.vip_addresses() {
+            holders(config, facts, heard, vip, findings);
+        }
+        let adverts = heard.adverts.iter();
+        findings.extend(adverts.filter_map(|((sender, _), it)| advert(config, *sender, it)));
+        findings.extend(
+            facts
+                .peers
+                .iter()
+                .filter_map(|peer| unheard_holder(peer, heard)),
+        );
+    }
+    for peer in &facts.peers {
+        findings.extend(knock(peer));
+        match &peer.channel {
+            Some(Ok(probed)) => answered(peer, probed, findings),
+            // Its host is up and its daemon has yet to start.
+            None | Some(Err(Failure::Refused(_))) => {}
+            Some(Err(failure)) => {
+                let severity = match failure {
+                    Failure::WrongSecret | Failure::Foreign => Severity::Error,
+                    _ => Severity::Warning,
+                };
+                let message = format!("peer {}: {failure}", peer.node.name);
+                findings.push(Check::Peer.explained(severity, &message));
+            }
+        }
+    }
+}
+
+fn name_of(config: &Config, address: IpAddr) -> Option<&str> {
+    let node = config.nodes.iter().find(|node| node.address.0 == address);
+    node.map(|node| node.name.as_str())
+}
+
+fn holders(
+    config: &Config,
+    facts: &Facts,
+    heard: &Heard,
+    vip: IpAddr,
+    findings: &mut Vec<Finding>,
+) {
+    let sightings = heard.holders.iter().filter(|it| it.vip == vip);
+    let mut nodes: Vec<&str> = sightings
+        .clone()
+        .filter_map(|it| name_of(config, it.node?))
+        .collect();
+    nodes.sort_unstable();
+    nodes.dedup();
+    let mut strangers: Vec<_> = sightings.filter(|it| it.node.is_none()).collect();
+    // A holder with no known hardware address: there are no `nodes`, or it answers from a second
+    // interface or a virtual MAC. Its advertisements vouch for it, and are judged on their own.
+    let is_advertised = (heard.adverts.values())
+        .any(|it| it.router_id == config.vrrp.router_id && is_for_our_vip(config, it));
+    if is_advertised && nodes.is_empty() && !facts.has_address(vip) {
+        strangers.pop();
+    }
+    // A cloud's gateway answers ARP for every address, used or not.
+    let severity = cloud_of(&facts.host).map_or(Severity::Error, |_| Severity::Warning);
+    for stranger in strangers {
+        let mac = stranger.mac.map(|byte| format!("{byte:02x}")).join(":");
+        findings.push(Check::VipInUse.finding(
+            severity,
+            format!("the VIP {vip} is in use by {mac}, which is none of the nodes"),
+            "choose an unused address outside any DHCP range, or take it off that host",
+        ));
+    }
+    if facts.has_address(vip) {
+        if facts.daemon == Daemon::Absent {
+            findings.push(Check::VipInUse.warning(
+                format!("this host has the VIP {vip} although kubeha-lb is not running; it will remove the address when it starts"),
+                "if that is this host's own address, choose another VIP; if keepalived holds it, stop keepalived first",
+            ));
+        }
+        nodes.push("this node");
+    }
+    if nodes.len() > 1 {
+        findings.push(Check::VipInUse.error(
+            format!("the VIP {vip} is on {} at once", nodes.join(" and ")),
+            format!("remove it where it was added by hand or left behind, and {ALLOW_VRRP}"),
+        ));
+    }
+}
+
+fn is_for_our_vip(config: &Config, advert: &Advert) -> bool {
+    // Where the VIPs are not of the nodes' family, an advertisement lists none.
+    advert.addresses.is_empty()
+        || config
+            .vip
+            .iter()
+            .any(|vip| advert.addresses.contains(&vip.ip))
+}
+
+fn advert(config: &Config, sender: IpAddr, advert: &Advert) -> Option<Finding> {
+    let (vrrp, id) = (&config.vrrp, advert.router_id);
+    let name = name_of(config, sender);
+    let who = name.map_or(sender.to_string(), |name| format!("peer {name}"));
+    if !is_for_our_vip(config, advert) {
+        return (id == vrrp.router_id).then(|| {
+            Check::RouterId.error(
+                format!(
+                    "{who} uses our VRRP router id {id} for another VIP, {}",
+                    advert.addresses[0]
+                ),
+                "set `vrrp.routerId` on every node to a number that is unused on this network",
+            )
+        });
+    }
+    // keepalived sends IPv6 multicast from a link-local address, which `nodes` does not show.
+    let is_link_local = matches!(sender, IpAddr::V6(ip) if ip.is_unicast_link_local());
+    if name.is_none() && !config.nodes.is_empty() && !is_link_local {
+        return (id == vrrp.router_id || !advert.addresses.is_empty()).then(|| {
+            Check::RouterId.error(
+                format!("{who} advertises our VIP with router id {id}, and is not in `nodes`"),
+                "add it to `nodes` if it belongs to this cluster; otherwise change `vip` and `vrrp.routerId`",
+            )
+        });
+    }
+    let password = vrrp
+        .password
+        .as_ref()
+        .map_or(Auth::None, |it| Auth::password(it.expose()));
+    let (key, theirs) = if id != vrrp.router_id {
+        ("routerId", format!("router id {id}"))
+    } else if advert.version != vrrp.version {
+        ("version", format!("VRRP version {}", advert.version))
+    } else if vrrp.version == 2 && advert.auth != password {
+        ("password", "another password".to_owned())
+    } else if vrrp.version == 2 && advert.interval != vrrp.advert_interval.0 {
+        (
+            "advertInterval",
+            format!("an interval of {}", Period(advert.interval)),
+        )
+    } else {
+        return None;
+    };
+    Some(Check::VrrpMismatch.error(
+        format!("{who} advertises the VIP with {theirs}, unlike this config"),
+        format!("make `vrrp.{key}` the same on every node, keepalived's included"),
+    ))
+}
+
+fn unheard_holder(peer: &Peer, heard: &Heard) -> Option<Finding> {
+    let (name, address) = (&peer.node.name, peer.node.address.0);
+    let holds = heard.holders.iter().any(|it| it.node == Some(address));
+    let is_link_local =
+        |(sender, _): &(IpAddr, u8)| matches!(sender, IpAddr::V6(ip) if ip.is_unicast_link_local());
+    (holds && !heard.has_advert_from(address) && !heard.adverts.keys().any(is_link_local)).then(|| {
+        Check::VrrpBlocked.error(
+            format!("peer {name} has the VIP, but none of its advertisements (protocol 112) arrive"),
+            format!("{ALLOW_VRRP}; check that {name} lists this node, and that the VIP is no fixed address of it"),
+        )
+    })
+}
+
+fn knock(peer: &Peer) -> Option<Finding> {
+    let name = &peer.node.name;
+    match peer.knock? {
+        Knock::Arrived => None,
+        Knock::BlockedHere => Some(Check::VrrpBlocked.error(
+            format!("this host's firewall does not let VRRP (protocol 112) out to peer {name}"),
+            ALLOW_VRRP,
+        )),
+        Knock::Lost => Some(Check::VrrpBlocked.warning(
+            match peer.channel {
+                Some(_) => format!("peer {name} is up, but a test packet of protocol 112 (VRRP) drew no ICMP answer"),
+                None => format!("peer {name} is down, or drops protocol 112 (VRRP): a test packet drew no ICMP answer"),
+            },
+            format!("{ALLOW_VRRP}; if only ICMP is filtered, nothing is wrong"),
+        )),
+    }
+}
+
+fn answered(peer: &Peer, probed: &Probed, findings: &mut Vec<Finding>) {
+    let name = &peer.node.name;
+    if probed.name != *name {
+        findings.push(Check::Peer.warning(
+            format!(
+                "peer {name} ({}) calls itself {}",
+                peer.node.address, probed.name
+            ),
+            "give every node the same config",
+        ));
+    }
+    let offset = probed.clock_offset_seconds;
+    if offset.abs() - probed.round_trip.as_secs_f64() / 2.0 > MOST_SKEW_SECONDS {
+        let direction = if offset > 0.0 { "ahead of" } else { "behind" };
+        findings.push(Check::Clock.warning(
+            format!("the clock of peer {name} is {:.1} s {direction} this node's, which upsets etcd and new certificates", offset.abs()),
+            "run chrony or systemd-timesyncd on every node, with the same servers",
+        ));
+    }
+}

@@ -1,0 +1,141 @@
+//! Whether the daemon could start here.
+
+use crate::bootstrap::preflight::facts::{BusyPort, Daemon, Facts, Obstacle, ipv6_switch};
+use crate::bootstrap::preflight::{Check, Finding, Severity};
+use crate::config::{Config, MIN_SECRET_LENGTH, Vip};
+use crate::net::{Link, OLDEST_KERNEL, OLDEST_KERNEL_FOR_INTERCEPTION};
+
+pub fn judge(config: &Config, facts: &Facts, findings: &mut Vec<Finding>) {
+    let mut failed =
+        |check: Check, message: &str| findings.push(check.explained(Severity::Error, message));
+    if let Err(message) = &facts.node {
+        failed(Check::Node, message);
+    }
+    for message in &facts.unusable_files {
+        failed(Check::Files, message);
+    }
+    if let Daemon::Failing(message) = &facts.daemon {
+        failed(Check::Daemon, message);
+    }
+    if let Some(Err(message)) = &facts.link {
+        failed(Check::Interface, message);
+    }
+    if let Some(Err(message)) = &facts.heard {
+        failed(Check::Interface, message);
+    }
+    if !config.vip.is_empty() {
+        if let Err(message) = &facts.capabilities {
+            failed(Check::Capabilities, message);
+        }
+        findings.extend(kernel(facts.intercepts, &facts.host.kernel_release));
+    }
+    if let Some(Ok(link)) = &facts.link {
+        interface(config, facts, link, findings);
+    }
+    if facts.has_short_secret_in_file {
+        findings.push(Check::Files.warning(
+            format!("`secretFile` has a secret under {MIN_SECRET_LENGTH} characters, which can be guessed"),
+            "make one with `head -c 32 /dev/urandom | base64`",
+        ));
+    }
+    findings.extend(
+        facts
+            .busy_ports
+            .iter()
+            .filter_map(|busy| port(busy, &facts.daemon)),
+    );
+}
+
+fn kernel(intercepts: bool, release: &str) -> Option<Finding> {
+    let mut numbers = release
+        .split(|c: char| !c.is_ascii_digit())
+        .map(str::parse::<u32>);
+    let version = (numbers.next()?.ok()?, numbers.next()?.ok()?);
+    let needs =
+        |(major, minor), what| format!("{what} needs Linux {major}.{minor}, and this is {release}");
+    if version < OLDEST_KERNEL {
+        return Some(Check::Kernel.error(needs(OLDEST_KERNEL, "a VIP"), "upgrade the kernel"));
+    }
+    // Enterprise Linux 8 calls its kernel 4.18, and has backported tproxy.
+    let can_intercept = version >= OLDEST_KERNEL_FOR_INTERCEPTION || release.contains(".el8");
+    (intercepts && !can_intercept).then(|| {
+        Check::Kernel.error(
+            needs(
+                OLDEST_KERNEL_FOR_INTERCEPTION,
+                "a VIP on the apiserver's own port",
+            ),
+            "set `port` to another, such as 8443, or upgrade the kernel",
+        )
+    })
+}
+
+fn interface(config: &Config, facts: &Facts, link: &Link, findings: &mut Vec<Finding>) {
+    let name = &link.name;
+    if !link.up {
+        return findings.push(Check::Interface.error(
+            format!("the interface {name} is down, or has no carrier"),
+            format!("run `ip link set {name} up`, and check its cable or virtual switch"),
+        ));
+    }
+    if link.mac.is_none() {
+        return findings.push(Check::Interface.warning(
+            format!("{name} is not Ethernet, so no ARP can tell other hosts where the VIP is"),
+            "set `interface` to the one on the nodes' network, or move a route in `notify.command`",
+        ));
+    }
+    let switch = ipv6_switch(link);
+    let lacks_ipv6 = facts
+        .host
+        .sysctls
+        .get(&switch)
+        .is_some_and(|value| value != "0");
+    for vip in config.vip.iter() {
+        let ip = vip.ip;
+        let mut own = facts
+            .addresses
+            .iter()
+            .filter(|it| it.link_index == link.index && it.ip != ip);
+        if ip.is_ipv6() && lacks_ipv6 {
+            findings.push(Check::Interface.error(
+                format!("IPv6 is switched off on {name}, so it can't have the VIP {ip}"),
+                format!("run `sysctl -w {switch}=0`, and keep that in /etc/sysctl.d"),
+            ));
+        } else if *vip == Vip::from(ip) && !own.any(|it| it.subnet_contains(ip)) {
+            findings.push(Check::Interface.warning(
+                format!("the VIP {ip} is in no subnet of {name}, so clients need a route to it"),
+                "choose a VIP on the nodes' network, or correct `interface`; \
+                 if it has a subnet of its own, write its /prefix",
+            ));
+        }
+    }
+}
+
+fn port(
+    BusyPort {
+        key,
+        port,
+        obstacle,
+    }: &BusyPort,
+    daemon: &Daemon,
+) -> Option<Finding> {
+    let (who, stop) = match obstacle {
+        Obstacle::Unbindable(cause) => {
+            let fix = "listen on an address of this host, and as root for a port under 1024";
+            return Some(Check::Port.error(format!("cannot listen on {cause}"), fix));
+        }
+        Obstacle::InUse(program)
+            if *daemon != Daemon::Absent && program.as_ref().is_none_or(|it| it.is_kubeha_lb) =>
+        {
+            return None;
+        }
+        Obstacle::InUse(Some(it)) => (format!(" by {} (pid {})", it.name, it.pid), "it".into()),
+        Obstacle::InUse(None) => (
+            String::new(),
+            format!("the program that `ss -ltnp 'sport = :{port}'` names"),
+        ),
+    };
+    Some(Check::Port.error(
+        format!("TCP port {port} (`{key}`) is in use{who}"),
+        format!("stop {stop}, or change `{key}` on every node"),
+    ))
+}

@@ -1,0 +1,12 @@
+//! `kubeha-lb preflight` on hosts in the lab: each finding is caused, and a healthy node gets none.
+
+#[path = "../lab/mod.rs"]
+mod lab;
+
+mod endpoint;
+mod healthy;
+mod node;
+mod peers;
+mod preparation;
+mod support;
+mod vrrp;
