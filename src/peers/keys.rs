@@ -39,11 +39,7 @@ impl Keys {
     pub fn derive(secrets: &[Secret]) -> Option<Self> {
         let identities: Vec<_> = secrets.iter().map(identity).collect();
         let ours = identities.first()?;
-        let provider = Arc::new(CryptoProvider {
-            // Both ends are ours, so the cheapest group is enough.
-            kx_groups: vec![rustls::crypto::ring::kx_group::X25519],
-            ..Arc::unwrap_or_clone(crate::crypto::provider())
-        });
+        let provider = crate::crypto::provider();
         let verifier = Arc::new(KnownKeys {
             accepted: identities.iter().map(|key| key.cert[0].clone()).collect(),
             provider: provider.clone(),
