@@ -33,7 +33,7 @@ enum Step {
 impl Handover {
     pub fn to_anyone(now: Instant, reason: Reason, situation: &Situation) -> Self {
         let mut handover = Self::to_one_of(now, reason, situation.successors());
-        if !situation.is_alone() {
+        if reason == Reason::Stopping || !situation.is_alone() {
             handover.steps.push_back(Step::Resign);
         }
         handover
@@ -63,11 +63,25 @@ impl Handover {
             Some(Step::Resign) => {
                 out.push(Action::Advertise { priority: 0 });
                 self.has_resigned = true;
-                let longest_skew = situation.skew(1, situation.settings.interval);
-                (longest_skew + situation.longest_stagger() + CLAIM_TIME).min(LONGEST_RESIGNATION)
+                self.wait_after_resigning(situation)
             }
         };
         self.deadline = now + patience;
         true
+    }
+
+    fn wait_after_resigning(&self, situation: &Situation) -> Duration {
+        let settings = &situation.settings;
+        let skew = |priority: u8| situation.skew(priority, settings.interval);
+        let priorities = settings.others.iter().flatten().map(|other| other.priority);
+        let first_claim = skew(priorities.max().unwrap_or(settings.me.priority));
+        let wait = match self.reason {
+            Reason::Stopping if situation.is_alone() => Duration::ZERO,
+            // Slow timers are those of a migration, and keepalived adds the VIP without waiting
+            // for us to drop it. Serving until just before then leaves a short gap and no overlap.
+            Reason::Stopping if first_claim > CLAIM_TIME => first_claim - CLAIM_TIME,
+            _ => skew(1) + situation.longest_stagger() + CLAIM_TIME,
+        };
+        wait.min(LONGEST_RESIGNATION)
     }
 }

@@ -226,9 +226,6 @@ impl Election {
             // Preempting a holder that can't hear us would only start the conflict again.
             self.situation.spared = Some(*rival);
         }
-        if reason == Reason::Stopping && successor.is_none() {
-            out.push(Action::Advertise { priority: 0 });
-        }
         // A successor that is not on the channel may be keepalived, which expects no overlap.
         let is_peer = successor.is_some_and(|address| self.situation.peers.contains_key(&address));
         let overlap = if is_peer && reason != Reason::Paused {
