@@ -343,7 +343,7 @@ fn warn_of(statement: &Statement, file: &File, router: &mut Router) {
     let fix = match keyword {
         _ if keyword.starts_with("track_") => return tracking::warn(statement, file, router),
         _ if keyword.starts_with("notify") => {
-            "if it must still run, put it in `notify.command`, which passes the role in its own way"
+            "if it must still run, put it in `notify.command`, where it gets the role in KUBEHA_ROLE"
         }
         "auth_hmac" => SWITCH_AT_ONCE,
         "smtp_alert" if !values::is_on(statement) => return,
