@@ -1,0 +1,109 @@
+//! A single master that kubeadm set up with no endpoint moves to a VIP, and gains a second.
+
+use serde_json::json;
+
+use crate::lab::VIP;
+use crate::site::Site;
+
+const TOKEN: &str = "abcdef.0123456789abcdef";
+
+#[test]
+fn a_single_master_moves_to_the_vip_and_a_second_joins_even_after_a_reset() {
+    let site = Site::new(2);
+    let (first, second) = (&site.masters[0], &site.masters[1]);
+    start_without_kubeha_lb(&site);
+
+    let plan = site.plan(&format!(
+        "--existing --config {}",
+        site.config("", "addon/coredns")
+    ));
+    let steps = plan["steps"].as_array().unwrap();
+    site.run_steps(steps);
+
+    let server = format!("server: https://{VIP}:8443\n");
+    for (namespace, name) in [
+        ("kube-public", "cluster-info"),
+        ("kube-system", "kube-proxy"),
+    ] {
+        let record = site
+            .kubectl(&format!("-n {namespace} get configmap {name} -o yaml"))
+            .success();
+        assert!(record.contains(&server), "{record}");
+    }
+    for (machine, file) in [
+        (first, "admin"),
+        (first, "super-admin"),
+        (second, "admin"),
+        (&site.worker, "kubelet"),
+    ] {
+        let command = format!("kubectl --kubeconfig /etc/kubernetes/{file}.conf");
+        assert!(
+            machine
+                .sh(&format!("{command} config view"))
+                .contains(&server)
+        );
+        machine.sh(&format!("{command} get node {}", machine.name()));
+    }
+    let apiserver = second.sh("cat /etc/kubernetes/manifests/kube-apiserver.yaml");
+    for flag in [
+        "--max-requests-inflight=321",
+        "--shutdown-delay-duration=5s",
+    ] {
+        assert!(apiserver.contains(flag), "{apiserver}");
+    }
+    let certificate =
+        first.sh("openssl x509 -noout -ext subjectAltName -in /etc/kubernetes/pki/apiserver.crt");
+    assert!(certificate.contains("DNS:old.example.org"), "{certificate}");
+
+    site.run_step(second, &plan["recovery"][1]);
+    assert_eq!(
+        second.sh("ls -A /etc/kubernetes/manifests"),
+        "kubeha-lb.yaml\n"
+    );
+    site.run_step(first, &plan["recovery"][2]);
+    site.run_steps(&steps[steps.len() - 2..]);
+    site.until_kubectl_prints(
+        "get nodes -o jsonpath={.items[*].metadata.name}",
+        "cp1 cp2 worker1",
+    );
+}
+
+fn start_without_kubeha_lb(site: &Site) {
+    let (master, api) = (&site.masters[0], "kubeadm.k8s.io/v1beta4");
+    let documents = [
+        json!({
+            "apiVersion": api,
+            "kind": "InitConfiguration",
+            "bootstrapTokens": [{"token": TOKEN}],
+            "localAPIEndpoint": {"advertiseAddress": master.address()},
+            "skipPhases": ["addon/coredns"],
+            "patches": {"directory": "/etc/patches"},
+        }),
+        json!({
+            "apiVersion": api,
+            "kind": "ClusterConfiguration",
+            "kubernetesVersion": site.version,
+            "networking": {"serviceSubnet": "198.19.0.0/16"},
+            "etcd": {"local": {"imageTag": site.etcd_version}},
+            "apiServer": {
+                "certSANs": ["old.example.org"],
+                "extraArgs": [{"name": "max-requests-inflight", "value": "321"}],
+            },
+        }),
+        json!({"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration", "cgroupDriver": "cgroupfs"}),
+    ];
+    let file = site.share(
+        "single.yaml",
+        &documents.map(|d| d.to_string()).join("\n---\n"),
+    );
+    // For kube-proxy's pod, which would otherwise try to pull.
+    site.worker
+        .sh("ctr -n k8s.io images import $SITE/control-plane.tar");
+    let ignored = "--ignore-preflight-errors SystemVerification,NumCPU";
+    master.sh(&format!("kubeadm init --config {file} {ignored}"));
+    site.worker.sh(&format!(
+        "kubeadm join {}:6443 --token {TOKEN} --discovery-token-unsafe-skip-ca-verification \
+         --patches /etc/patches {ignored}",
+        master.address()
+    ));
+}

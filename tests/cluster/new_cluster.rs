@@ -1,0 +1,140 @@
+//! From bare hosts to three masters and a worker, and then the loss of the VIP's holder.
+
+use kubeha_lb::model::Channel;
+
+use crate::lab::{VIP, eventually_within};
+use crate::machine::Machine;
+use crate::site::{PATIENCE, Site};
+
+#[test]
+fn three_masters_outlive_the_holder() {
+    let site = Site::new(3);
+    // By name, which the pod must resolve with no library beside it.
+    let backend = |n| format!("\n  - {{name: cp{n}, address: cp{n}.example.org}}");
+    let config = build(
+        &site,
+        &format!("backends:{}", [1, 2, 3].map(backend).concat()),
+        8443,
+    );
+    a_changed_config_is_applied_in_place_and_a_changed_port_by_a_new_pod(&site, &config);
+    the_cluster_outlives_its_holder(&site);
+}
+
+#[test]
+fn three_masters_outlive_the_holder_with_the_vip_on_port_6443() {
+    let site = Site::new(3);
+    build(&site, "port: 6443", 6443);
+    the_cluster_outlives_its_holder(&site);
+}
+
+/// Returns the config's path.
+fn build(site: &Site, settings: &str, port: u16) -> String {
+    let config = site.config(settings, "addon");
+    let plan = site.plan(&format!("--config {config}"));
+    assert_eq!(plan["kubernetesVersion"], site.version);
+    site.run_steps(plan["steps"].as_array().unwrap());
+
+    let server = site.kubectl("config view -o jsonpath={.clusters[0].cluster.server}");
+    assert_eq!(server.success(), format!("https://{VIP}:{port}"));
+    site.until_kubectl_prints(
+        "get nodes -o jsonpath={.items[*].status.addresses[0].address}",
+        "192.0.2.11 192.0.2.12 192.0.2.13 192.0.2.21",
+    );
+    let pods = "-n kube-system get pods -l component=kubeha-lb -o jsonpath={.items[*].status.containerStatuses[0]";
+    site.until_kubectl_prints(&format!("{pods}.ready}}"), "true true true");
+    site.until_kubectl_prints(&format!("{pods}.restartCount}}"), "0 0 0");
+    for master in &site.masters {
+        eventually_within(PATIENCE, "`status` on the host shows every part up", || {
+            let status = master.status();
+            let usable = status.backends.iter().filter(|backend| backend.is_usable());
+            let peers = status
+                .peers
+                .iter()
+                .filter(|peer| peer.channel == Channel::Up);
+            (usable.count(), peers.count()) == (3, 2)
+        });
+    }
+    config
+}
+
+fn a_changed_config_is_applied_in_place_and_a_changed_port_by_a_new_pod(site: &Site, config: &str) {
+    let master = &site.masters[2];
+    let install = |added: &str| {
+        master.sh(&format!(
+            "(cat {config}; echo '{added}') >/root/config.yaml; kubeha-lb install -c /root/config.yaml"
+        ))
+    };
+    let containers = || master.sh("ls -d /var/log/pods/*kubeha-lb*/*/*");
+    let before = containers();
+    let again = master.sh(&format!("kubeha-lb install -c {config}"));
+    assert!(again.ends_with("in containerd\nnothing to do\n"), "{again}");
+    let images = master.sh("ctr -n k8s.io images list name~=kubeha-lb");
+    assert!(
+        images.contains("io.cri-containerd.pinned=pinned"),
+        "{images}"
+    );
+
+    install("retries: 5");
+    eventually_within(PATIENCE, "the daemon reloads", || {
+        master.status().reload.reloads == 1
+    });
+    assert_eq!(containers(), before);
+
+    install("admin: {listen: \":8410\"}");
+    site.until_kubectl_prints(
+        "-n kube-system get pod kubeha-lb-cp3 -o jsonpath={.spec.containers[0].ports[0].containerPort},{.status.containerStatuses[0].ready}",
+        "8410,true",
+    );
+    assert_eq!(master.status().reload.reloads, 0);
+}
+
+fn the_cluster_outlives_its_holder(site: &Site) {
+    let first = only_holder(site.masters.iter().collect());
+    first.port.cut();
+    // Applying is safe to repeat, should an answer be lost while etcd elects a leader.
+    let label =
+        |value: &str| format!("label --overwrite namespace default written={value} -o name");
+    site.until_kubectl_prints(&label("from-outside"), "namespace/default");
+    let survivors: Vec<&Machine> = site
+        .masters
+        .iter()
+        .filter(|m| m.name() != first.name())
+        .collect();
+    for master in &survivors {
+        let write = format!(
+            "kubectl --kubeconfig /etc/kubernetes/admin.conf {}",
+            label(master.name())
+        );
+        eventually_within(PATIENCE, "a master writes through the VIP", || {
+            master.try_sh(&write).succeeded()
+        });
+    }
+    let written = "get namespace default -o jsonpath={.metadata.labels.written}";
+    site.until_kubectl_prints(written, survivors[1].name());
+    only_holder(survivors);
+
+    first.port.restore();
+    let holder = only_holder(site.masters.iter().collect());
+    holder.sh("kubeha-lb uninstall --timeout 4m");
+    assert!(!holder.holds_vip());
+    assert!(!holder.sh("nft list tables").contains("kubeha"));
+    assert_eq!(
+        holder.sh("cat /proc/[0-9]*/comm 2>/dev/null | grep -c kubeha-lb || true"),
+        "0\n"
+    );
+    site.until_kubectl_prints(&label("after-uninstall"), "namespace/default");
+}
+
+#[track_caller]
+fn only_holder(mut machines: Vec<&Machine>) -> &Machine {
+    let all = machines.clone();
+    eventually_within(PATIENCE, "one node holds the VIP", || {
+        machines = all
+            .iter()
+            .copied()
+            .filter(|machine| machine.holds_vip())
+            .collect();
+        machines.len() == 1
+    });
+    machines[0]
+}
