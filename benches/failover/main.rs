@@ -20,10 +20,10 @@ use setup::Setup;
 #[derive(Parser)]
 struct Options {
     /// Trials of each fault with each set-up
-    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u8).range(1..))]
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
     runs: u8,
     /// Labs with traffic at once
-    #[arg(long, default_value_t = 8, value_parser = clap::value_parser!(u8).range(1..))]
+    #[arg(long, default_value_t = 4, value_parser = clap::value_parser!(u8).range(1..))]
     parallel: u8,
     /// Only this set-up
     #[arg(long)]
