@@ -12,6 +12,7 @@ pub mod daemon;
 pub mod election;
 pub mod health;
 pub mod import;
+pub mod listen;
 pub mod logging;
 pub mod model;
 pub mod net;

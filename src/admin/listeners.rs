@@ -2,7 +2,7 @@
 
 use std::fs::{self, DirBuilder, Permissions};
 use std::io::{self, ErrorKind};
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+use std::net::{SocketAddr, TcpListener};
 use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt, PermissionsExt};
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
@@ -85,17 +85,9 @@ fn refuse_second_instance(path: &Path) -> anyhow::Result<()> {
 fn bind_port(config: &Config) -> anyhow::Result<TcpListener> {
     let listen = config.admin.listen;
     let is_vip = config.vip_addresses().contains(&listen.0.ip());
-    let bound = listen_tcp(listen.0, is_vip).or_else(|error| {
-        let lacks_ipv6 = matches!(
-            error.raw_os_error(),
-            Some(libc::EAFNOSUPPORT | libc::EADDRNOTAVAIL)
-        );
-        match lacks_ipv6 && listen.0.ip() == Ipv6Addr::UNSPECIFIED {
-            true => listen_tcp((Ipv4Addr::UNSPECIFIED, listen.0.port()).into(), false),
-            false => Err(error),
-        }
-    });
-    bound.map_err(|error| {
+    // A VIP is here only while this node holds it. The option covers both families.
+    let bound = crate::listen::open(listen.0, BACKLOG, |socket| socket.set_freebind_v4(is_vip));
+    bound.map(TcpListener::from).map_err(|error| {
         let port = listen.0.port();
         let advice = match error.kind() {
             ErrorKind::AddrInUse => format!(
@@ -109,25 +101,6 @@ fn bind_port(config: &Config) -> anyhow::Result<TcpListener> {
         };
         anyhow!("cannot serve metrics on {listen}: {advice}, or change `admin.listen`")
     })
-}
-
-fn listen_tcp(address: SocketAddr, is_vip: bool) -> io::Result<TcpListener> {
-    let socket = Socket::new(
-        Domain::for_address(address),
-        Type::STREAM.nonblocking(),
-        None,
-    )?;
-    socket.set_reuse_address(true)?;
-    if address.is_ipv6() {
-        socket.set_only_v6(false)?;
-    }
-    if is_vip {
-        // The address is here only while this node holds it. The option covers both families.
-        socket.set_freebind_v4(true)?;
-    }
-    socket.bind(&address.into())?;
-    socket.listen(BACKLOG)?;
-    Ok(socket.into())
 }
 
 fn bind_socket(path: &Path) -> io::Result<(UnixListener, SocketFile)> {

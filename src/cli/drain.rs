@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, bail, ensure};
 
 use super::Global;
-use super::status::{POLL_INTERVAL, Remote};
+use super::remote::{POLL_INTERVAL, Remote};
 use crate::admin::control::{Call, Client};
 use crate::admin::overview::Holder;
 use crate::admin::words::counted;

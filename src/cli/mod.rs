@@ -11,6 +11,7 @@ mod man;
 mod plan;
 mod preflight;
 mod rebalance;
+mod remote;
 mod render_kubeadm;
 mod render_manifest;
 mod run;

@@ -1,12 +1,12 @@
-//! `kubeha-lb status`, and the flags that every command to a running daemon shares.
+//! `kubeha-lb status`
 
 use std::io::{self, IsTerminal, Write};
-use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::bail;
 
+use super::remote::{POLL_INTERVAL, Remote};
 use super::{Global, Output, print, print_json};
 use crate::admin::control::{Client, Unanswered};
 use crate::admin::diagnosis::Diagnosis;
@@ -15,37 +15,8 @@ use crate::admin::terminal::{self, Pen};
 use crate::config::Period;
 use crate::model::{BackendStatus, Status};
 
-pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(200);
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[J";
-
-#[derive(Debug, clap::Args)]
-pub(super) struct Remote {
-    /// The daemon's control socket [default: `admin.socket` in the config]
-    #[arg(long, value_name = "PATH")]
-    socket: Option<PathBuf>,
-    /// The form of the result
-    #[arg(short, long, value_enum, default_value_t = Output::Text)]
-    output: Output,
-}
-
-impl Remote {
-    pub fn client(&self, global: &Global) -> anyhow::Result<Client> {
-        match &self.socket {
-            Some(socket) => Ok(Client::new(socket)),
-            None => Client::from_config_file(&global.config),
-        }
-    }
-
-    /// Prints what a command did.
-    pub fn report(&self, message: &str) -> anyhow::Result<ExitCode> {
-        match self.output {
-            Output::Text => print(message)?,
-            Output::Json => print_json(&serde_json::json!({ "message": message }))?,
-        }
-        Ok(ExitCode::SUCCESS)
-    }
-}
 
 #[derive(Debug, clap::Args)]
 #[command(group = clap::ArgGroup::new("wait").args(["wait_ready", "wait_vip"]).multiple(true))]

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use super::Global;
-use super::status::Remote;
+use super::remote::Remote;
 use crate::admin::control::Call;
 use crate::model::AdminState;
 

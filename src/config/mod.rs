@@ -1,8 +1,10 @@
 //! The config file: its settings, their defaults, and errors that point at a line and column.
 
+mod fault;
 mod hints;
 mod kubeadm;
 mod load;
+mod lookup;
 mod on_host;
 mod problem;
 mod redact;
@@ -12,12 +14,13 @@ mod validate;
 mod values;
 mod write;
 
+pub use fault::Fault;
 pub use kubeadm::*;
 pub use load::{Loaded, MAX_FILE_BYTES, load, parse};
 pub use problem::{Problem, Report};
 pub use schema::*;
 pub use shape::json_schema;
-pub use validate::{Fault, MAX_SECRETS, validate};
+pub use validate::{MAX_SECRETS, validate};
 pub use values::{
     Address, Endpoint, Host, IdleTimeout, ListenAddress, OneOrMany, Period, Secret, Vip,
 };

@@ -36,6 +36,7 @@ impl Daemon {
             live: election_turns && !self.relay_watch.is_stalled(),
             vip: report.map(|report| self.vip_status(report, &peers)),
             peers,
+            turned_away: self.sharing.turned_away(),
             frontend: self.proxy.frontend_status(),
             backends: self.proxy.backend_statuses(),
             reload: self.reloader.status.clone(),

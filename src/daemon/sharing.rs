@@ -8,7 +8,9 @@ use tokio::sync::mpsc;
 
 use super::identity::Identity;
 use crate::config::{Config, Node, Secret};
-use crate::model::{Alarm, AlarmKind, Channel, ClientConnection, NodeView, PeerStatus, StickEntry};
+use crate::model::{
+    Alarm, AlarmKind, Caller, Channel, ClientConnection, NodeView, PeerStatus, StickEntry,
+};
 use crate::peers::{self, Listener, MAX_PEERS, Message, Peers};
 use crate::proxy::Proxy;
 use crate::sys;
@@ -240,6 +242,10 @@ impl Sharing {
             Some(peers) => peers.statuses(),
             None => self.identity.others(config).map(off).collect(),
         }
+    }
+
+    pub fn turned_away(&self) -> Vec<Caller> {
+        self.peers.iter().flat_map(Peers::callers).collect()
     }
 
     pub fn alarms(&self, statuses: &[PeerStatus]) -> Vec<Alarm> {

@@ -21,6 +21,8 @@ pub struct Status {
     pub vip: Option<VipStatus>,
     /// The other nodes.
     pub peers: Vec<PeerStatus>,
+    /// Who was lately turned away from the peer port.
+    pub turned_away: Vec<Caller>,
     pub frontend: FrontendStatus,
     pub backends: Vec<BackendStatus>,
     pub reload: ReloadStatus,
@@ -85,6 +87,17 @@ pub struct ReloadStatus {
     /// Settings that changed on disk and take effect only after a restart.
     pub needs_restart: Vec<String>,
     pub reloads: u64,
+}
+
+/// An address whose calls were turned away.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Caller {
+    pub address: IpAddr,
+    /// Why the last call failed, and the fix.
+    pub reason: String,
+    pub calls: u64,
+    pub seconds_ago: u64,
 }
 
 /// A standing problem.

@@ -2,12 +2,12 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::anyhow;
-use socket2::{Domain, SockRef, Socket, Type};
+use socket2::SockRef;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep};
@@ -16,6 +16,7 @@ use super::greeting::{self, Identity};
 use super::shared::Shared;
 use super::{Failure, link};
 
+const BACKLOG: i32 = 1024;
 /// The most unauthenticated connections at once.
 pub const MAX_HANDSHAKES: usize = 64;
 pub const MAX_HANDSHAKES_PER_SOURCE_PER_SECOND: u32 = 50;
@@ -31,35 +32,23 @@ pub struct Listener(std::net::TcpListener);
 impl Listener {
     /// Listens on every address of both families, or of IPv4 on a host without IPv6.
     pub fn bind(port: u16) -> anyhow::Result<Self> {
-        let bound = listen((Ipv6Addr::UNSPECIFIED, port).into()).or_else(|error| {
-            if error.kind() == io::ErrorKind::AddrInUse {
-                return Err(error);
-            }
-            listen((Ipv4Addr::UNSPECIFIED, port).into())
-        });
-        bound.map_err(|error| explain(&error, port))
+        Self::bind_to((Ipv6Addr::UNSPECIFIED, port).into())
     }
 
     pub fn bind_to(address: SocketAddr) -> anyhow::Result<Self> {
-        listen(address).map_err(|error| explain(&error, address.port()))
+        let socket = crate::listen::open(address, BACKLOG, |socket| {
+            greeting::tune(SockRef::from(socket))
+        });
+        Ok(Self(
+            socket
+                .map_err(|error| explain(&error, address.port()))?
+                .into(),
+        ))
     }
 
     pub fn local_addr(&self) -> io::Result<SocketAddr> {
         self.0.local_addr()
     }
-}
-
-fn listen(address: SocketAddr) -> io::Result<Listener> {
-    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
-    if address.is_ipv6() {
-        socket.set_only_v6(false)?;
-    }
-    socket.set_reuse_address(true)?;
-    socket.set_nonblocking(true)?;
-    greeting::tune(SockRef::from(&socket))?;
-    socket.bind(&address.into())?;
-    socket.listen(1024)?;
-    Ok(Listener(socket.into()))
 }
 
 fn explain(error: &io::Error, port: u16) -> anyhow::Error {

@@ -27,10 +27,10 @@ pub use greeting::HANDSHAKE_TIMEOUT;
 pub use keys::Keys;
 pub use link::SILENCE;
 pub use overrides::{MAX_OVERRIDES, Overrides};
-pub use roster::{Caller, MAX_CALLERS, MAX_PEERS};
+pub use roster::{MAX_CALLERS, MAX_PEERS};
 
 use crate::config::{Node, Secret};
-use crate::model::{Alarm, ClientConnection, NodeView, PeerStatus, StickEntry};
+use crate::model::{Alarm, Caller, ClientConnection, NodeView, PeerStatus, StickEntry};
 use shared::Shared;
 
 #[derive(Debug, Clone, PartialEq, Eq)]

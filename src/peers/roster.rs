@@ -6,14 +6,13 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use serde::{Deserialize, Serialize};
 use tracing::warn;
 
 use super::outbox::Outbox;
 use super::wire::Hello;
 use super::{Failure, Settings};
 use crate::config::Node;
-use crate::model::{Alarm, AlarmKind, Channel, NodeView, PeerStatus};
+use crate::model::{Alarm, AlarmKind, Caller, Channel, NodeView, PeerStatus};
 
 /// Twice the most nodes that a config may have.
 pub const MAX_PEERS: usize = 128;
@@ -22,17 +21,6 @@ const CALLERS_KEPT_FOR: Duration = Duration::from_secs(600);
 /// A node with a wrong secret tries again well within this time.
 const WRONG_SECRET_STANDS_FOR: Duration = Duration::from_secs(10);
 const STRANGER_LOG_INTERVAL: Duration = Duration::from_secs(10);
-
-/// An address whose calls were turned away.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Caller {
-    pub address: IpAddr,
-    /// Why the last call failed, and the fix.
-    pub reason: String,
-    pub calls: u64,
-    pub seconds_ago: u64,
-}
 
 #[derive(Default)]
 pub struct Roster {

@@ -1,4 +1,4 @@
-//! The election's standing problems. Each is logged when it starts, and shown while it lasts.
+//! What the election tells operators. A problem is logged when it starts, and shown while it lasts.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 use tracing::{info, warn};
 
 use super::screen::Rejected;
-use crate::model::{Alarm, AlarmKind};
+use crate::election::{Reason, Speaker};
+use crate::model::{Alarm, AlarmKind, Role};
 
 /// How long after its last advertisement an ignored sender is still named.
 const REMEMBERED: Duration = Duration::from_secs(30);
@@ -73,4 +74,23 @@ impl Alarms {
 
 fn ignoring(sender: IpAddr, rejected: Rejected) -> String {
     format!("ignoring a VRRP advertisement from {sender}: {rejected}")
+}
+
+pub(super) fn log_role(old: Role, new: Role, reason: Reason) {
+    match (old, new) {
+        (_, Role::Holder) => info!(role = %new, "this node took the VIP, because {reason}"),
+        (Role::Holder, _) => info!(role = %new, "this node gave up the VIP, because {reason}"),
+        (_, Role::Fault) => info!(role = %new, "this node left the election, because {reason}"),
+        (_, Role::Backup) => info!(role = %new, "this node is back in the election"),
+    }
+}
+
+pub(super) fn conflict(rival: Speaker) -> String {
+    let mac = rival.mac.map(|byte| format!("{byte:02x}")).join(":");
+    let host = rival
+        .node
+        .map_or("a host that is not in `nodes`".to_owned(), |node| {
+            node.to_string()
+        });
+    format!("{host} ({mac}) has the VIP too; remove it there, or choose an unused address")
 }

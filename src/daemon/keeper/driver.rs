@@ -7,16 +7,16 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep_until, timeout};
-use tracing::{info, warn};
+use tracing::warn;
 
-use super::alarms::Alarms;
+use super::alarms::{Alarms, conflict, log_role};
 use super::screen::{Rejected, own_advert, screen};
 use super::wire::{Heard, Wire};
 use super::witness::Witness;
 use super::{Notice, Order, Report, Watchdog};
 use crate::config::Config;
 use crate::daemon::identity::{Identity, Seat};
-use crate::election::{Action, Election, Event, Rank, Reason, Settings, Speaker, Unfit};
+use crate::election::{Action, Election, Event, Rank, Settings, Speaker, Unfit};
 use crate::model::{AlarmKind, Capacity, Role};
 use crate::net::{self, Advert, Malformed};
 use crate::proxy::Proxy;
@@ -435,25 +435,6 @@ impl Driver {
             let _ = self.notices.send(Notice::Changed(role));
         }
     }
-}
-
-fn log_role(old: Role, new: Role, reason: Reason) {
-    match (old, new) {
-        (_, Role::Holder) => info!(role = %new, "this node took the VIP, because {reason}"),
-        (Role::Holder, _) => info!(role = %new, "this node gave up the VIP, because {reason}"),
-        (_, Role::Fault) => info!(role = %new, "this node left the election, because {reason}"),
-        (_, Role::Backup) => info!(role = %new, "this node is back in the election"),
-    }
-}
-
-fn conflict(rival: Speaker) -> String {
-    let mac = rival.mac.map(|byte| format!("{byte:02x}")).join(":");
-    let host = rival
-        .node
-        .map_or("a host that is not in `nodes`".to_owned(), |node| {
-            node.to_string()
-        });
-    format!("{host} ({mac}) has the VIP too; remove it there, or choose an unused address")
 }
 
 fn settings(

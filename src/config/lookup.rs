@@ -1,0 +1,102 @@
+//! Answers that take more than one setting.
+
+use std::net::{IpAddr, SocketAddr};
+use std::path::Path;
+
+use anyhow::{Context, ensure};
+
+use super::{APISERVER_PORT, Backend, Config, MAX_SECRETS, Node, Secret};
+
+impl Config {
+    pub fn vip_addresses(&self) -> Vec<IpAddr> {
+        self.vip.iter().map(|vip| vip.ip).collect()
+    }
+
+    pub fn node(&self, name: &str) -> Option<&Node> {
+        self.nodes.iter().find(|node| node.name == name)
+    }
+
+    /// The node called `name`, or else the one whose address is among `local` ones.
+    pub fn find_node(&self, name: Option<&str>, local: &[IpAddr]) -> anyhow::Result<&Node> {
+        let listed = |node: &Node| format!("{} ({})", node.name, node.address);
+        let nodes = self.nodes.iter().map(listed).collect::<Vec<_>>().join(", ");
+        if let Some(name) = name {
+            let node = self.node(name);
+            return node.with_context(|| format!("no node is named {name}; `nodes` has: {nodes}"));
+        }
+        let mut here = self
+            .nodes
+            .iter()
+            .filter(|node| local.contains(&node.address.0));
+        let node = here.next().with_context(|| {
+            format!(
+                "this host has none of the addresses in `nodes`: {nodes}; \
+                 add it there, or pass --node NAME"
+            )
+        })?;
+        ensure!(
+            here.next().is_none(),
+            "this host has the addresses of several nodes; pass --node NAME"
+        );
+        Ok(node)
+    }
+
+    pub fn priority_of(&self, node: &Node) -> u8 {
+        node.priority.unwrap_or(self.vrrp.priority)
+    }
+
+    pub fn interface_of<'a>(&'a self, node: &'a Node) -> Option<&'a str> {
+        node.interface.as_deref().or(self.interface.as_deref())
+    }
+
+    /// Without `nodes` there is nobody to send to, so multicast is the only way to be heard.
+    pub fn uses_multicast(&self) -> bool {
+        self.vrrp.multicast || self.nodes.is_empty()
+    }
+
+    pub fn shares_port_with_backends(&self) -> bool {
+        self.backends
+            .iter()
+            .any(|backend| backend.address.port == self.port)
+    }
+
+    pub fn backends_from_nodes(&self) -> Vec<Backend> {
+        let apiserver = |node: &Node| SocketAddr::new(node.address.0, APISERVER_PORT).into();
+        let backend = |node: &Node| Backend::new(&node.name, apiserver(node));
+        self.nodes.iter().map(backend).collect()
+    }
+
+    /// The peer channel's secrets, the one in use first. Empty means no peer channel.
+    pub fn read_secrets(&self) -> anyhow::Result<Vec<Secret>> {
+        let Some(path) = &self.secret_file else {
+            return Ok(self.secret.0.clone());
+        };
+        let text = crate::text::read(path, 64 << 10)
+            .with_context(|| format!("cannot read `secretFile` {}", path.display()))?;
+        let lines = text.lines().map(str::trim).filter(|line| !line.is_empty());
+        let secrets: Vec<Secret> = lines.map(Secret::new).collect();
+        ensure!(
+            !secrets.is_empty(),
+            "`secretFile` {} is empty; fill it from `head -c 32 /dev/urandom | base64`",
+            path.display()
+        );
+        ensure!(
+            secrets.len() <= MAX_SECRETS,
+            "`secretFile` {} has over {MAX_SECRETS} lines; write one secret on each, and drop old ones",
+            path.display()
+        );
+        Ok(secrets)
+    }
+
+    /// The files that the daemon reads besides the config.
+    pub fn named_files(&self) -> Vec<&Path> {
+        let check = &self.health_check;
+        let files = [
+            &self.secret_file,
+            &check.ca_file,
+            &check.cert_file,
+            &check.key_file,
+        ];
+        files.into_iter().filter_map(Option::as_deref).collect()
+    }
+}
