@@ -203,7 +203,7 @@ impl Daemon {
 
     pub(super) fn refuse_waiting(&mut self) {
         let refusal = format!(
-            "no other node took over, so {} keeps the VIP; start kubeha-lb on another node first",
+            "no other node took over, so {} keeps the VIP; `kubeha-lb status` shows which nodes can",
             self.identity.name
         );
         for waiting in self.waiting.drain(..) {
