@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use super::handover::Handover;
+use super::isolation::Isolation;
 use super::settings::Situation;
 use super::tenure::Tenure;
 use super::timing::{OVERLAP, PAUSE};
@@ -44,6 +45,7 @@ impl Election {
             capacity: None,
             capacity_since: now,
             peers: BTreeMap::new(),
+            isolation: Isolation::default(),
             leaving: false,
             spared: None,
         };
@@ -167,12 +169,18 @@ impl Election {
             }
             (Event::PeerSpoke(address, peer), state) => {
                 let is_back = situation.peers.insert(*address, *peer).is_none();
+                situation.isolation.on_peer_spoke(now, *address);
                 // It may have been a holder behind a partition, with clients of its own.
                 if let (true, State::Holder(tenure)) = (is_back, state) {
                     tenure.reassert(now, situation, out);
                 }
             }
-            (Event::PeerLost { address, .. }, _) => drop(situation.peers.remove(address)),
+            (Event::PeerLost { address, closed }, _) => {
+                situation.peers.remove(address);
+                situation
+                    .isolation
+                    .on_peer_lost(*address, *closed, !situation.peers.is_empty());
+            }
             (Event::StepDown, _) => situation.leaving = true,
             (Event::MoveTo(address), _) => {
                 situation.spared = Some(*address);

@@ -7,6 +7,7 @@
 mod conflict;
 mod events;
 mod handover;
+mod isolation;
 mod machine;
 mod reason;
 mod settings;

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
+use super::isolation::Isolation;
 use super::timing::STAGGER;
 use super::{Mac, Peer, Speaker};
 use crate::model::{Capacity, Role};
@@ -38,6 +39,7 @@ pub(super) struct Situation {
     pub capacity: Option<Capacity>,
     pub capacity_since: Instant,
     pub peers: BTreeMap<IpAddr, Peer>,
+    pub isolation: Isolation,
     /// An operator has asked this node to step down.
     pub leaving: bool,
     /// A holder that must not be preempted: an operator chose it, or it can't hear us.
@@ -45,6 +47,16 @@ pub(super) struct Situation {
 }
 
 impl Situation {
+    /// The rank that this node advertises. With preemption the operator wants priorities to
+    /// decide, and a lowered one would invite it.
+    pub fn rank(&self, now: Instant) -> Rank {
+        let me = self.settings.me;
+        match self.isolation.applies(now) && self.settings.preempt_after.is_none() {
+            true => Rank { priority: 1, ..me },
+            false => me,
+        }
+    }
+
     pub fn lacks_backend(&self) -> bool {
         self.capacity == Some(Capacity::None)
     }

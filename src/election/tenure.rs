@@ -39,7 +39,7 @@ impl Tenure {
         situation: &Situation,
         out: &mut Vec<Action>,
     ) -> Self {
-        let priority = situation.settings.me.priority;
+        let priority = situation.rank(now).priority;
         out.extend([
             Action::Lease,
             Action::Advertise { priority },
@@ -105,7 +105,7 @@ impl Tenure {
         if let Some(reason) = self.on_successor() {
             return (sender.priority > 0).then_some(reason);
         }
-        if sender > situation.settings.me {
+        if sender > situation.rank(now) {
             // Unlike the RFC: a last word, or a winner that never heard us would not announce, and
             // our clients would keep our hardware address.
             self.advertise(now, situation, out);
@@ -245,7 +245,7 @@ impl Tenure {
     fn advertise(&mut self, now: Instant, situation: &Situation, out: &mut Vec<Action>) {
         self.advertised = now;
         out.push(Action::Advertise {
-            priority: situation.settings.me.priority,
+            priority: situation.rank(now).priority,
         });
     }
 

@@ -59,6 +59,28 @@ fn a_partition_heals_on_ipv6() {
     partition_heals(&Cluster::builder(3).ipv6().build(), 0);
 }
 
+#[test]
+fn a_node_that_was_cut_off_does_not_take_the_vip_when_it_returns() {
+    let cluster = Cluster::builder(3).priorities(&[100, 100, 200]).build();
+    start_with_holder(&cluster, 0);
+    serves(&cluster);
+    let mut watch = idle_watch(&cluster, &cluster.client_not_stuck_to(2));
+    cluster.nodes[2].host.cut();
+    eventually("it holds the VIP alone on its side", || {
+        let has_no_peer = cluster
+            .status(2)
+            .peers
+            .iter()
+            .all(|peer| peer.view.is_none());
+        has_no_peer && cluster.holders() == [0, 2]
+    });
+
+    cluster.nodes[2].host.restore();
+    assert_eq!(cluster.holder(), 0);
+    stays_sole_holder(&cluster, 0, A_WHILE);
+    assert!(watch.echoes());
+}
+
 /// cp1 outranks its successor, so plain VRRP would give it the VIP back.
 fn frozen_holder() -> (Cluster, usize) {
     let cluster = Cluster::builder(3).priorities(&[200, 100, 100]).build();

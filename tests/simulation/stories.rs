@@ -134,6 +134,24 @@ fn slow_backends_do_not_make_an_unheard_holder_look_frozen() {
 }
 
 #[test]
+fn a_node_that_was_cut_off_leaves_the_vip_with_the_majority() {
+    let mut lan = settled(&[150, 100, 50], |_| {});
+    for other in [1, 2] {
+        lan.blocked[0][other].everything = true;
+        lan.blocked[other][0].everything = true;
+    }
+    lan.advance(ms(5000));
+    assert_eq!(lan.holders(), [0, 1]);
+    lan.block_all(Blocked::default());
+    lan.advance(ms(5000));
+    assert_eq!(
+        lan.holders(),
+        [1],
+        "moving back would cut every watch again"
+    );
+}
+
+#[test]
 fn a_stalled_relay_gives_up_the_vip_at_once() {
     let mut lan = settled(&[150, 100], |_| {});
     lan.tell(0, Event::Fitness(Some(Unfit::RelayStalled)));
