@@ -17,7 +17,7 @@ pub enum Client {
 #[derive(Debug)]
 pub enum Choice {
     Backend(Arc<Target>),
-    /// A limit is reached, so waiting may help.
+    /// A limit is reached, or a first lookup is under way, so waiting may help.
     Full,
     Nothing,
 }
@@ -123,6 +123,9 @@ impl Balancer {
     fn choose(&mut self, client: Client, tried: &[BackendId], worst: Tier, now: Instant) -> Choice {
         let tier = |member: &Member| member.open_tier().filter(|_| !tried.contains(&member.id));
         let best = self.members.iter().filter_map(tier).min();
+        if best.is_none() && tried.is_empty() && self.members.iter().any(Member::is_resolving) {
+            return Choice::Full;
+        }
         if best.is_none_or(|best| best > worst) {
             return Choice::Nothing;
         }

@@ -165,6 +165,10 @@ impl Member {
         matches!(self.open_tier(), Some(Tier::Ready | Tier::ReadyBackup))
     }
 
+    pub fn is_resolving(&self) -> bool {
+        self.target.is_none() && self.reported_at.is_none()
+    }
+
     pub fn has_room(&self) -> bool {
         let limit = self.config.max_connections;
         limit.is_none_or(|limit| self.load < u64::from(limit))

@@ -52,9 +52,9 @@ impl Finding {
         }
     }
 
-    /// It wants credentials, so its readiness can't be read.
+    /// It passes only for want of credentials to read its readiness with.
     pub fn is_unauthorized(&self) -> bool {
-        matches!(self.http_status, Some(401 | 403))
+        self.verdict == Verdict::Ready && matches!(self.http_status, Some(401 | 403))
     }
 
     /// When the certificate expires, in seconds since 1970.

@@ -9,6 +9,8 @@ use crate::model::{CheckReport, CheckStatus, Health, Histogram};
 
 const DURATION_BOUNDS: [f64; 10] = [0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5];
 const RESULT_LABELS: [&str; 3] = ["ready", "not-ready", "silent"];
+/// A starting apiserver answers 403 until it has loaded its RBAC rules, well before it is ready.
+const STARTUP_GRACE: Duration = Duration::from_secs(10);
 
 pub struct Judge {
     health: Health,
@@ -16,6 +18,7 @@ pub struct Judge {
     passes: u32,
     failures: u32,
     silences: u32,
+    forbidden_since: Option<Instant>,
     changed_at: Instant,
     /// The time spent down before `changed_at`.
     time_down: Duration,
@@ -42,10 +45,24 @@ impl Judge {
             passes: 0,
             failures: 0,
             silences: 0,
+            forbidden_since: None,
             changed_at: now,
             time_down: Duration::ZERO,
             status,
         }
+    }
+
+    /// Turns the first 403s of a backend that was down into failures.
+    pub fn allow_for_startup(&mut self, mut finding: Finding, now: Instant) -> Finding {
+        let is_forbidden = finding.http_status == Some(403);
+        self.forbidden_since = is_forbidden.then(|| self.forbidden_since.unwrap_or(now));
+        let is_recent = |since: Instant| now < since + STARTUP_GRACE;
+        if is_down(self.health) && self.forbidden_since.is_some_and(is_recent) {
+            finding.verdict = Verdict::NotReady;
+            finding.code = "L7STS";
+            finding.reason = "it answers 403, as an apiserver does while it starts; wait".into();
+        }
+        finding
     }
 
     /// Returns the new health, if the finding changes it.
@@ -163,6 +180,25 @@ mod tests {
     #[test]
     fn silence_takes_a_whole_run_and_ends_with_any_answer() {
         assert_eq!(play("pfsssfssspp"), "RRRNSNNNSNR");
+    }
+
+    #[test]
+    fn a_403_keeps_a_ready_backend_in_and_a_starting_one_out_for_a_while() {
+        let (start, rules) = (Instant::now(), HealthCheck::default());
+        let seconds_until_ready = |first: Verdict| {
+            let mut judge = Judge::new(start);
+            judge.record(&Finding::new(first, "", ""), &rules, start);
+            (0..60).find(|seconds| {
+                let now = start + Duration::from_secs(*seconds);
+                let mut forbidden = Finding::new(Verdict::Ready, "", "");
+                forbidden.http_status = Some(403);
+                let finding = judge.allow_for_startup(forbidden, now);
+                judge.record(&finding, &rules, now);
+                judge.health == Health::Ready && judge.failures == 0
+            })
+        };
+        assert_eq!(seconds_until_ready(Verdict::Ready), Some(0));
+        assert_eq!(seconds_until_ready(Verdict::NotReady), Some(11));
     }
 
     #[test]

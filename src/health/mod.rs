@@ -137,6 +137,7 @@ impl Checker<'_> {
             let lookup = lookups.borrow().clone();
             let finding = self.check(&prober, lookup, &observer).await;
             let now = Instant::now();
+            let finding = self.judge.allow_for_startup(finding, now);
             let change = self.judge.record(&finding, &prober.settings, now);
             observer.report(self.backend, self.judge.report(self.address, now));
             self.log(change, &finding);

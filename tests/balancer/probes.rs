@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use kubeha_lb::config::{CheckKind, HealthCheck, Period};
 use kubeha_lb::health::{Finding, MAX_REPLY_BYTES, Prober, Verdict};
+use rustls::pki_types::pem::PemObject;
 use rustls::server::WebPkiClientVerifier;
 use rustls::{RootCertStore, ServerConfig, ServerConnection, StreamOwned};
 
@@ -197,7 +198,7 @@ fn a_client_certificate_is_presented() {
     let (host, files, client) = (rig::lone_host(), Scratch::new(), lab::ca().administrator());
     let plain = lab::ca().server(["localhost"]).server_config();
     let mut roots = RootCertStore::empty();
-    let ca = rustls::pki_types::pem::PemObject::from_pem_slice(lab::ca().pem().as_bytes());
+    let ca = PemObject::from_pem_slice(lab::ca().pem().as_bytes());
     roots.add(ca.unwrap()).unwrap();
     let provider = plain.crypto_provider();
     let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone());
@@ -247,4 +248,45 @@ fn unusable_certificate_files_are_named() {
         let error = Prober::new(&settings).err().unwrap().to_string();
         assert!(error.contains(words), "{error}");
     }
+}
+
+#[test]
+fn certificates_from_real_kubeadm_verify_at_any_address() {
+    let (host, files) = (rig::lone_host(), Scratch::new());
+    let kubeadm = lab::kubernetes_program(lab::KUBERNETES, "kubeadm");
+    let version = host.exec(&kubeadm, &["version", "-oshort"]);
+    let config = format!(
+        "apiVersion: kubeadm.k8s.io/v1beta4\nkind: InitConfiguration\n\
+         localAPIEndpoint: {{advertiseAddress: 192.0.2.11}}\nnodeRegistration: {{name: cp1}}\n---\n\
+         apiVersion: kubeadm.k8s.io/v1beta4\nkind: ClusterConfiguration\n\
+         certificatesDir: {:?}\nkubernetesVersion: {version}",
+        files.path()
+    );
+    let config = format!("--config={}", files.write("kubeadm.yaml", config).display());
+    for part in ["ca", "apiserver", "apiserver-kubelet-client"] {
+        host.exec(&kubeadm, &["init", "phase", "certs", part, &config]);
+    }
+    let file = |name: &str| files.path().join(name);
+    let server = ServerConfig::builder_with_provider(kubeha_lb::crypto::provider())
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_no_client_auth()
+        .with_single_cert(
+            vec![PemObject::from_pem_file(file("apiserver.crt")).unwrap()],
+            PemObject::from_pem_file(file("apiserver.key")).unwrap(),
+        );
+    let _server = tls_server(&host, server.unwrap().into(), |_| Ok(()));
+    let settings = HealthCheck {
+        kind: CheckKind::Tls,
+        ca_file: Some(file("ca.crt")),
+        cert_file: Some(file("apiserver-kubelet-client.crt")),
+        key_file: Some(file("apiserver-kubelet-client.key")),
+        ..patient()
+    };
+    assert_found(
+        &probe(&host, &settings),
+        Verdict::Ready,
+        "L6OK",
+        "handshake",
+    );
 }

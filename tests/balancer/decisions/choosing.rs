@@ -199,3 +199,12 @@ fn a_peers_entry_is_taken_unless_ours_is_newer() {
     }
     assert_eq!(pool.open([1, 2, 3]), "acb");
 }
+
+#[test]
+fn a_client_waits_for_a_host_names_first_lookup() {
+    let mut pool = Pool::new(&[1], |_| {});
+    pool.reconfigure(|config| config.backends[0].address = "api.test".parse().unwrap());
+    assert_eq!(pool.open([1]), ".");
+    pool.report(0, Health::NotReady, false);
+    assert_eq!(pool.open([1]), "!");
+}
