@@ -15,7 +15,7 @@ use super::flow::Side;
 use crate::balance::{BackendId, Choice, Client, ConnectError, Target};
 
 /// How long an attempt runs alone: far above a LAN's round trip, far below a resent SYN's 1 s.
-const RACE_DELAY: Duration = Duration::from_millis(100);
+const RACE_DELAY: Duration = Duration::from_millis(50);
 
 pub(super) struct Attempt {
     pub side: Side,
