@@ -32,7 +32,7 @@ const PARTS: [Part; 12] = [
     ("storm", cluster::rest_and_storm),
     ("kubectl", cluster::kubectl),
 ];
-const DEFAULT_ROUNDS: usize = 11;
+const DEFAULT_ROUNDS: usize = 7;
 
 fn main() -> ExitCode {
     let (mut chosen, mut rounds) = (Vec::new(), DEFAULT_ROUNDS);
