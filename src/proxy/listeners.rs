@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use rustix::io::Errno;
-use socket2::{Domain, Socket, TcpKeepalive, Type};
+use socket2::{Socket, TcpKeepalive};
 
 use crate::config::Config;
 
@@ -56,13 +56,8 @@ impl Listeners {
         let (mut sockets, mut addresses) = (Vec::new(), Vec::new());
         for address in wanted {
             let is_vip = vips.contains(&address.ip());
-            let opened = listen(address, entry, is_vip).or_else(|error| {
-                let lacks_ipv6 = Errno::from_io_error(&error) == Some(Errno::AFNOSUPPORT);
-                if lacks_ipv6 && address.ip().is_unspecified() {
-                    return listen((Ipv4Addr::UNSPECIFIED, address.port()).into(), entry, false);
-                }
-                Err(error)
-            });
+            let opened =
+                crate::listen::open(address, BACKLOG, |socket| prepare(socket, entry, is_vip));
             let socket = opened.map_err(|error| explain(address, entry, &error))?;
             addresses.extend(socket.local_addr()?.as_socket());
             sockets.push(socket);
@@ -114,16 +109,7 @@ fn is_local(address: SocketAddr) -> bool {
     ip.is_loopback() || ip.is_unspecified() || source().is_ok_and(|source| source.ip() == ip)
 }
 
-fn listen(address: SocketAddr, entry: Entry, is_vip: bool) -> io::Result<Socket> {
-    let socket = Socket::new(
-        Domain::for_address(address),
-        Type::STREAM.nonblocking(),
-        None,
-    )?;
-    socket.set_reuse_address(true)?;
-    if address.is_ipv6() {
-        socket.set_only_v6(false)?;
-    }
+fn prepare(socket: &Socket, entry: Entry, is_vip: bool) -> io::Result<()> {
     // Both IPv4 options hold for an IPv6 socket too.
     if entry == Entry::Transparent {
         socket.set_ip_transparent_v4(true)?;
@@ -133,10 +119,7 @@ fn listen(address: SocketAddr, entry: Entry, is_vip: bool) -> io::Result<Socket>
     }
     // Accepted sockets inherit these, which saves five system calls on each.
     socket.set_tcp_nodelay(true)?;
-    socket.set_tcp_keepalive(&KEEPALIVE)?;
-    socket.bind(&address.into())?;
-    socket.listen(BACKLOG)?;
-    Ok(socket)
+    socket.set_tcp_keepalive(&KEEPALIVE)
 }
 
 fn explain(address: SocketAddr, entry: Entry, error: &io::Error) -> anyhow::Error {
