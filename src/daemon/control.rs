@@ -102,10 +102,9 @@ impl Daemon {
     }
 
     async fn finish(mut self) {
-        drop(self.upkeep);
-        if let (Some(keeper), Some(Role::Holder)) = (&self.keeper, self.role) {
-            self.notifier
-                .notify(Role::Backup, &keeper.report().interface);
+        self.upkeep = None;
+        if self.role == Some(Role::Holder) {
+            self.notify(Role::Backup);
         }
         self.notifier.finish().await;
         self.waiting.clear();
@@ -154,20 +153,27 @@ impl Daemon {
             }
             Notice::AskToTakeOver(address) => self.sharing.ask_to_take_over(address),
             Notice::HandoverFailed => self.refuse_waiting(),
+            Notice::ContestWon => self.notify(Role::Holder),
             Notice::Stopped => {}
         }
     }
 
     fn on_role(&mut self, role: Role) {
         let vips = self.config().vip_addresses();
-        let (Some(keeper), Some(resets)) = (&self.keeper, &mut self.resets) else {
+        let Some(resets) = &mut self.resets else {
             return;
         };
         match role {
             Role::Holder => resets.begin(self.sharing.orphans(&vips)),
             Role::Backup | Role::Fault => resets.cancel(),
         }
-        self.notifier.notify(role, &keeper.report().interface);
+        self.notify(role);
+    }
+
+    fn notify(&self, role: Role) {
+        if let Some(keeper) = &self.keeper {
+            self.notifier.notify(role, &keeper.report().interface);
+        }
     }
 
     fn on_peer(&mut self, event: peers::Event) {

@@ -9,7 +9,7 @@ use tokio::io::AsyncReadExt;
 use tokio::process::{ChildStderr, Command};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinHandle;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 use tracing::warn;
 
 use crate::config::Config;
@@ -18,8 +18,6 @@ use crate::model::{Alarm, AlarmKind, Role};
 /// The time that a run has left once the role has changed again, so that a hung run for the old
 /// role can't hold up the new one's.
 const SUPERSEDED_GRACE: Duration = Duration::from_secs(2);
-/// The time that stopping waits for the last run.
-const LAST_RUN: Duration = Duration::from_secs(3);
 const QUOTED_BYTES: u64 = 300;
 
 pub(super) struct Notifier {
@@ -58,9 +56,10 @@ impl Notifier {
         });
     }
 
+    /// Waits for the last run, which has its own time limit.
     pub async fn finish(self) {
         drop(self.changes);
-        let _ = timeout(LAST_RUN, self.runner).await;
+        let _ = self.runner.await;
     }
 
     pub fn failures(&self) -> u64 {

@@ -166,6 +166,7 @@ fn applicable(mut wanted: Config, running: &Config, identity: &Identity) -> Conf
     wanted.admin.listen = running.admin.listen;
     wanted.admin.socket = running.admin.socket.clone();
     match &identity.node {
+        Some(_) if wanted.nodes.is_empty() => wanted.nodes = running.nodes.clone(),
         Some(me) => {
             let place = wanted.nodes.iter().position(|node| identity.is(node));
             let priority = place.map_or(me.priority, |place| wanted.nodes[place].priority);
@@ -213,6 +214,22 @@ mod tests {
             held_back(nodes, &format!("{nodes}{changes}")),
             config::RESTART_ONLY
         );
+    }
+
+    #[test]
+    fn the_list_of_nodes_stays_whole_until_a_restart_drops_it() {
+        let running =
+            parse("nodes: [{name: a, address: 192.0.2.1}, {name: b, address: 192.0.2.2}]");
+        let identity = Identity {
+            name: "a".into(),
+            node: running.node("a").cloned(),
+        };
+        let applied = applicable(
+            parse("backends: [{address: 192.0.2.1}]"),
+            &running,
+            &identity,
+        );
+        assert_eq!(applied.nodes, running.nodes);
     }
 
     #[test]

@@ -1,8 +1,8 @@
 //! Two holders that can't hear each other's advertisements still see each other by ARP.
 //!
-//! A holder can't dial a VIP that it has itself, so announcements stand in for the witness: a
-//! holder that serves answers a rival by announcing, and one with no backend keeps quiet. A killed
-//! or frozen one can't announce, and its lease soon ends.
+//! A holder can't dial a VIP that it has itself, so two things stand in for the witness. A rival
+//! announces only while its daemon runs and has a backend, and its own address accepts a probe
+//! only while no firewall has cut it off. A holder yields to a rival that shows both.
 
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
@@ -22,18 +22,33 @@ const SENIORITY: Duration = Duration::from_secs(1);
 const MAX_RIVALS: usize = 16;
 
 #[derive(Debug, Default)]
-pub(super) struct Rivals(Vec<Rival>);
+pub(super) struct Rivals {
+    rivals: Vec<Rival>,
+    /// When any other node last accepted a probe, which shows that we are not the one cut off.
+    reached_a_node: Option<Instant>,
+}
 
 #[derive(Debug, Clone, Copy)]
 struct Rival {
     speaker: Speaker,
     first: Instant,
     last: Instant,
+    /// It has announced, and is one of the cluster.
+    contends: bool,
+    accepted: Option<Instant>,
 }
 
 impl Rival {
     fn age(&self) -> Duration {
         self.last - self.first
+    }
+
+    fn is_suspect(&self, situation: &Situation) -> bool {
+        match situation.is_outranked_by(self.speaker) {
+            Some(true) => self.age() > STUBBORN_AFTER,
+            Some(false) => self.age() > STUBBORN_AFTER + SENIORITY,
+            None => false,
+        }
     }
 }
 
@@ -46,13 +61,20 @@ pub(super) enum Verdict {
 }
 
 impl Rivals {
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+    pub fn stubborn(&self) -> Option<Speaker> {
+        let rival = self
+            .rivals
+            .iter()
+            .find(|rival| rival.age() > STUBBORN_AFTER)?;
+        Some(rival.speaker)
     }
 
-    pub fn stubborn(&self) -> Option<Speaker> {
-        let rival = self.0.iter().find(|rival| rival.age() > STUBBORN_AFTER)?;
-        Some(rival.speaker)
+    /// Whether to stop announcing, since the rival may well serve where we can't.
+    pub fn call_for_quiet(&self, now: Instant, situation: &Situation) -> bool {
+        let may_be_cut_off = !is_fresh(self.reached_a_node, now);
+        let is_better_placed =
+            |rival: &Rival| situation.lacks_backend() || (rival.contends && may_be_cut_off);
+        self.rivals.iter().any(is_better_placed)
     }
 
     pub fn on_sighting(
@@ -61,51 +83,82 @@ impl Rivals {
         speaker: Speaker,
         is_announcement: bool,
         situation: &Situation,
+        out: &mut Vec<Action>,
     ) -> Verdict {
-        let Some(rival) = self
-            .0
-            .iter_mut()
-            .find(|rival| rival.speaker.mac == speaker.mac)
-        else {
-            if self.0.len() >= MAX_RIVALS {
-                return Verdict::Stay;
-            }
-            self.0.push(Rival {
+        let known = self
+            .rivals
+            .iter()
+            .position(|rival| rival.speaker.mac == speaker.mac);
+        if known.is_none() && self.rivals.len() < MAX_RIVALS {
+            self.rivals.push(Rival {
                 speaker,
                 first: now,
                 last: now,
+                contends: false,
+                accepted: None,
             });
-            return Verdict::New;
-        };
-        (rival.speaker, rival.last) = (speaker, now);
-        let Some(is_outranked) = situation.is_outranked_by(speaker) else {
+        }
+        let mut rivals = self.rivals.iter_mut();
+        let Some(rival) = rivals.find(|rival| rival.speaker.mac == speaker.mac) else {
             return Verdict::Stay;
         };
-        let it_serves = is_announcement && rival.age() >= ANSWER_AFTER;
+        (rival.speaker, rival.last) = (speaker, now);
+        let stay = if known.is_some() {
+            Verdict::Stay
+        } else {
+            Verdict::New
+        };
+        let Some(is_outranked) = situation.is_outranked_by(speaker) else {
+            return stay;
+        };
+        if is_announcement && !std::mem::replace(&mut rival.contends, true) {
+            probe_nodes(situation, out);
+        }
+        let it_serves =
+            is_announcement && rival.age() >= ANSWER_AFTER && is_fresh(rival.accepted, now);
         let yields = match situation.lacks_backend() {
             false => it_serves && is_outranked,
             true => it_serves || (is_outranked && rival.age() > STUBBORN_AFTER),
         };
-        if yields {
-            Verdict::Yield
-        } else {
-            Verdict::Stay
+        if yields { Verdict::Yield } else { stay }
+    }
+
+    /// Returns whether to yield: a stubborn rival that serves is left the VIP, whatever its rank.
+    pub fn on_node_answers(
+        &mut self,
+        now: Instant,
+        address: IpAddr,
+        serves: bool,
+        situation: &Situation,
+    ) -> bool {
+        self.reached_a_node = Some(now);
+        let mut rivals = self.rivals.iter_mut();
+        rivals
+            .find(|rival| rival.speaker.node == Some(address))
+            .is_some_and(|rival| {
+                rival.accepted = Some(now);
+                serves && rival.is_suspect(situation)
+            })
+    }
+
+    /// Forgets rivals that have gone, and keeps probing while any of the others matters.
+    pub fn review(&mut self, now: Instant, situation: &Situation, out: &mut Vec<Action>) {
+        self.rivals.retain(|rival| now < rival.last + GONE_AFTER);
+        if self
+            .rivals
+            .iter()
+            .any(|rival| rival.contends || rival.is_suspect(situation))
+        {
+            probe_nodes(situation, out);
         }
     }
+}
 
-    /// Forgets rivals that have gone, and asks whether the stubborn ones serve.
-    pub fn review(&mut self, now: Instant, situation: &Situation, out: &mut Vec<Action>) {
-        self.0.retain(|rival| now < rival.last + GONE_AFTER);
-        out.extend(self.suspects(situation).map(Action::WitnessRival));
-    }
+fn is_fresh(sign: Option<Instant>, now: Instant) -> bool {
+    sign.is_some_and(|at| now < at + GONE_AFTER)
+}
 
-    pub fn suspects(&self, situation: &Situation) -> impl Iterator<Item = IpAddr> {
-        self.0.iter().filter_map(|rival| {
-            let patience = match situation.is_outranked_by(rival.speaker)? {
-                true => STUBBORN_AFTER,
-                false => STUBBORN_AFTER + SENIORITY,
-            };
-            rival.speaker.node.filter(|_| rival.age() > patience)
-        })
-    }
+fn probe_nodes(situation: &Situation, out: &mut Vec<Action>) {
+    let others = situation.settings.others.iter().flatten();
+    out.extend(others.map(|other| Action::WitnessNode(other.address)));
 }

@@ -28,8 +28,11 @@ pub enum Event {
         speaker: Speaker,
         is_announcement: bool,
     },
-    /// The rival at this address answered TLS on the service port.
-    RivalServes(IpAddr),
+    /// Another node accepted a probe of its own address, or went on to answer it.
+    NodeAnswers {
+        address: IpAddr,
+        serves: bool,
+    },
     /// Something else deleted the VIP from this host.
     AddressLost,
     Capacity(Capacity),
@@ -99,9 +102,11 @@ pub enum Action {
     SeekRivals,
     /// Start a witness probe of the VIP.
     Witness,
-    /// Start a witness probe of a rival's own address.
-    WitnessRival(IpAddr),
+    /// Start a witness probe of another node's own address.
+    WitnessNode(IpAddr),
     AskToTakeOver(IpAddr),
     /// Nobody took over, so this node keeps the VIP.
     ReportHandoverFailed,
+    /// Another node held the VIP for a while, and may have moved what `notify.command` moves.
+    ReportContestWon,
 }

@@ -230,9 +230,9 @@ impl Election {
         let mut watch = Watch::new(now, &self.situation);
         as_backup(&mut watch, now, cause, true, &self.situation, out);
         let successor = watch.holder();
-        if let Event::RivalServes(rival) = cause {
+        if let Event::NodeAnswers { address, .. } = cause {
             // Preempting a holder that can't hear us would only start the conflict again.
-            self.situation.spared = Some(*rival);
+            self.situation.spared = Some(*address);
         }
         // A successor that is not on the channel may be keepalived, which expects no overlap.
         let is_peer = successor.is_some_and(|address| self.situation.peers.contains_key(&address));
@@ -336,7 +336,9 @@ fn as_holder(
         } => {
             return tenure.on_sighting(now, speaker, is_announcement, situation, out);
         }
-        Event::RivalServes(address) => return tenure.on_rival_serves(address, situation),
+        Event::NodeAnswers { address, serves } => {
+            return tenure.on_node_answers(now, address, serves, situation, out);
+        }
         Event::PeerSpoke(_, peer) if peer.role == Role::Holder && !peer.leaving => {
             return tenure.on_successor();
         }

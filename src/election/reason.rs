@@ -50,7 +50,7 @@ impl fmt::Display for Reason {
             Self::SteppedDown => "an operator asked it to step down",
             Self::NoBackend => "no backend answered it, and one answers a peer",
             Self::Stopping => "it is stopping",
-            Self::Unfit(Unfit::LinkDown) => "its interface is down or gone",
+            Self::Unfit(Unfit::LinkDown) => "its interface or its address is down or gone",
             Self::Unfit(Unfit::RelayStalled) => "its relay has stopped making progress",
             Self::Unfit(Unfit::KernelRefused) => "the kernel refused to set up the VIP",
         })

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::isolation::Isolation;
 use super::timing::STAGGER;
-use super::{Mac, Peer, Speaker};
+use super::{Peer, Speaker};
 use crate::model::{Capacity, Role};
 
 /// RFC 9568 §6.4.3: the higher priority wins, and then the higher address.
@@ -20,7 +20,6 @@ pub struct Rank {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Settings {
     pub me: Rank,
-    pub mac: Mac,
     /// The other nodes, or `None` where the config lists no nodes and any sender is one.
     pub others: Option<Vec<Rank>>,
     pub version: u8,
@@ -136,7 +135,8 @@ impl Situation {
     /// Whether `speaker` outranks this node, or `None` if it is not one of the cluster.
     pub fn is_outranked_by(&self, speaker: Speaker) -> Option<bool> {
         let Some(others) = &self.settings.others else {
-            return Some(speaker.mac > self.settings.mac);
+            // Any sender may be a node, and none has a known rank.
+            return Some(false);
         };
         let address = speaker.node?;
         let told = self.peers.get(&address).map(|peer| peer.priority);

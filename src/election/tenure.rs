@@ -14,10 +14,17 @@ use super::{Action, Rank, Reason, Speaker};
 /// A flood of advertisements gets no flood of answers.
 const ANSWER_GAP: Duration = Duration::from_millis(10);
 
+/// Time enough for the loser's `notify.command` to have ended.
+const CONTEST_OVER: Duration = Duration::from_secs(3);
+
 /// Methods that return a [`Reason`] end the tenure for that reason.
 #[derive(Debug)]
 pub(super) struct Tenure {
     advertised: Instant,
+    /// The interval in the last advertisement, which the backups go by.
+    promised: Duration,
+    /// When a node of lower rank last advertised.
+    contested: Option<Instant>,
     renewed: Instant,
     announced: Instant,
     burst_until: Instant,
@@ -47,6 +54,8 @@ impl Tenure {
         ]);
         Self {
             advertised: now,
+            promised: situation.settings.interval,
+            contested: None,
             renewed: now,
             announced: now,
             burst_until: now + ANNOUNCE_BURST,
@@ -111,6 +120,7 @@ impl Tenure {
             self.advertise(now, situation, out);
             return Some(Reason::Outranked);
         }
+        self.contested = Some(now);
         if now >= self.advertised + ANSWER_GAP {
             self.advertise(now, situation, out);
         }
@@ -132,7 +142,7 @@ impl Tenure {
         }
         match self
             .rivals
-            .on_sighting(now, speaker, is_announcement, situation)
+            .on_sighting(now, speaker, is_announcement, situation, out)
         {
             Verdict::Yield => return Some(Reason::LostConflict),
             Verdict::New => self.advertise(now, situation, out),
@@ -142,12 +152,22 @@ impl Tenure {
         None
     }
 
-    pub fn on_rival_serves(&self, address: IpAddr, situation: &Situation) -> Option<Reason> {
-        let is_suspect = self
-            .rivals
-            .suspects(situation)
-            .any(|suspect| suspect == address);
-        is_suspect.then_some(Reason::LostConflict)
+    pub fn on_node_answers(
+        &mut self,
+        now: Instant,
+        address: IpAddr,
+        serves: bool,
+        situation: &Situation,
+        out: &mut Vec<Action>,
+    ) -> Option<Reason> {
+        let was_quiet = self.rivals.call_for_quiet(now, situation);
+        if self.rivals.on_node_answers(now, address, serves, situation) {
+            return Some(Reason::LostConflict);
+        }
+        if was_quiet {
+            self.announce(now, situation, out);
+        }
+        None
     }
 
     pub fn on_address_lost(&mut self, now: Instant, situation: &Situation, out: &mut Vec<Action>) {
@@ -202,6 +222,13 @@ impl Tenure {
             self.next_search = now + ARP_INTERVAL;
             out.push(Action::SeekRivals);
             self.rivals.review(now, situation, out);
+            if self
+                .contested
+                .take_if(|at| now >= *at + CONTEST_OVER)
+                .is_some()
+            {
+                out.push(Action::ReportContestWon);
+            }
             if now < self.burst_until || now >= self.announced + BEACON {
                 self.announce(now, situation, out);
             }
@@ -239,20 +266,18 @@ impl Tenure {
             .handover
             .as_ref()
             .is_some_and(|handover| handover.has_resigned);
-        (!has_resigned).then(|| self.advertised + situation.settings.interval)
+        (!has_resigned).then(|| self.advertised + self.promised.min(situation.settings.interval))
     }
 
     fn advertise(&mut self, now: Instant, situation: &Situation, out: &mut Vec<Action>) {
-        self.advertised = now;
+        (self.advertised, self.promised) = (now, situation.settings.interval);
         out.push(Action::Advertise {
             priority: situation.rank(now).priority,
         });
     }
 
     fn announce(&mut self, now: Instant, situation: &Situation, out: &mut Vec<Action>) {
-        // To a rival, an announcement says that we serve.
-        let concedes = situation.lacks_backend() && !self.rivals.is_empty();
-        if !concedes && self.on_successor().is_none() {
+        if !self.rivals.call_for_quiet(now, situation) && self.on_successor().is_none() {
             self.announced = now;
             out.push(Action::Announce);
         }

@@ -19,7 +19,7 @@ pub const ANNOUNCE_GAP: Duration = ms(100);
 /// After the burst a holder still announces this often: it mends stale caches, and it may be all
 /// that gets through a firewall to the backups.
 pub const BEACON: Duration = ms(1000);
-/// How long a backup that has only the beacon to go by trusts it.
+/// How long the beacon shows that a holder is not frozen.
 pub const BEACON_TRUST: Duration = ms(2500);
 
 /// A lost SYN is resent only after a second, so a fresh probe stands in for it.

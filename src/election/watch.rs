@@ -38,7 +38,7 @@ struct Holder {
     advertised: bool,
     accepted: bool,
     served: bool,
-    channel_closed: bool,
+    channel_closed: Option<Instant>,
     /// One probe while all is well shows that a later refusal is not a firewall's.
     first_look: Option<Instant>,
     outranked_since: Option<Instant>,
@@ -75,7 +75,7 @@ impl Holder {
             advertised: false,
             accepted: false,
             served: false,
-            channel_closed: false,
+            channel_closed: None,
             first_look: address.map(|_| now + SLOW_PROBE),
             outranked_since: None,
         }
@@ -133,6 +133,10 @@ impl Watch {
     ) {
         self.follow(now, from);
         self.holder.advertised = true;
+        // Only one that was already on its way can come from a holder that has died.
+        self.holder
+            .channel_closed
+            .take_if(|at| now > *at + interval / 2);
         self.interval = interval;
         self.quiet_since = now;
         self.evidence = Evidence::default();
@@ -176,14 +180,14 @@ impl Watch {
             }
             Finding::Refused => {}
         }
-        let is_gone =
-            finding == Finding::Refused && (self.holder.accepted || self.holder.channel_closed);
+        let is_gone = finding == Finding::Refused
+            && (self.holder.accepted || self.holder.channel_closed.is_some());
         evidence.refused = is_gone.then(|| evidence.refused.unwrap_or(now));
     }
 
     /// Until an advertisement is overdue, a probe is only a first look and decides nothing.
     fn overdue_after(&self) -> Duration {
-        match self.holder.advertised && !self.holder.channel_closed {
+        match self.holder.advertised && self.holder.channel_closed.is_none() {
             true => self.interval * 3 / 2,
             false => Duration::ZERO,
         }
@@ -213,13 +217,13 @@ impl Watch {
             self.follow(now, address);
         }
         if self.holder.address == Some(address) {
-            self.holder.channel_closed = false;
+            self.holder.channel_closed = None;
         }
     }
 
     pub fn on_channel_closed(&mut self, now: Instant, address: IpAddr) {
         if self.holder.address == Some(address) {
-            self.holder.channel_closed = true;
+            self.holder.channel_closed = Some(now);
             self.next_probe = now;
         }
     }
@@ -320,12 +324,10 @@ impl Watch {
                 Reason::HolderFrozen,
             )
         };
-        let beacon = announced.filter(|_| !self.holder.advertised && !self.holder.accepted);
         let delays = [
             evidence.served.map(lapse),
             evidence.closing.map(without_backend),
             evidence.silent.map(frozen),
-            beacon.map(|at| (at + BEACON_TRUST, Reason::NobodyAnswered)),
         ];
         let plain = (self.quiet_since + master_down, Reason::NobodyAnswered);
         let later = |a: (Instant, Reason), b: (Instant, Reason)| if b.0 > a.0 { b } else { a };

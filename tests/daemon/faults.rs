@@ -177,3 +177,18 @@ fn a_flood_of_advertisements_moves_nothing_and_fills_no_log() {
         assert!(node.log().lines().count() < 60, "{}", node.log());
     }
 }
+
+#[test]
+fn a_node_that_loses_its_own_address_sits_out_until_it_is_back() {
+    let cluster = Cluster::start(2);
+    let holder = cluster.holder();
+    let node = &cluster.nodes[holder];
+    let address = format!("{}/24 dev eth0", node.host.address());
+    node.host.ip(&format!("address delete {address}"));
+    eventually("the VIP moves", || cluster.holders() == [1 - holder]);
+    eventually("it says why", || {
+        alarm(node, AlarmKind::LinkDown).is_some_and(|message| message.contains("lost its address"))
+    });
+    node.host.ip(&format!("address add {address}"));
+    assert_eq!(cluster.settle(), 1 - holder);
+}

@@ -132,3 +132,22 @@ fn behind_a_firewall_two_holders_find_each_other_by_arp() {
 fn behind_a_firewall_two_holders_find_each_other_by_neighbour_discovery() {
     two_holders_that_hear_nothing_find_each_other(&Cluster::builder(2).ipv6().build());
 }
+
+#[test]
+fn a_holder_whose_firewall_drops_everything_draws_no_client() {
+    let cluster = Cluster::builder(3).priorities(&[200, 100, 100]).build();
+    start_with_holder(&cluster, 0);
+    let client = cluster.client_not_stuck_to(0);
+    cluster.nodes[0].host.nft(
+        "table inet sealed {
+            chain input { type filter hook input priority 0; iifname != lo drop; }
+            chain output { type filter hook output priority 0; oifname != lo drop; }
+        }",
+    );
+    let successor = cluster.steady_holder_besides(&[0]);
+    crate::lab::holds_for(
+        std::time::Duration::from_secs(6),
+        "the successor serves",
+        || cluster.holders_besides(&[0]) == [successor] && client.backend(cluster.service).is_ok(),
+    );
+}

@@ -68,7 +68,7 @@ pub struct Node {
     run: u32,
     lease_until: Option<Instant>,
     /// Whom its ARP cache names for the VIP.
-    arp_cache: Option<usize>,
+    pub arp_cache: Option<usize>,
     /// What each peer on its channel last told it, and when that peer was last heard.
     channels: Vec<Option<(Peer, Instant)>>,
 }
@@ -176,7 +176,6 @@ impl Lan {
         };
         let settings = Settings {
             me: rank(node),
-            mac: [node as u8; 6],
             others: Some(
                 self.all()
                     .filter(|&other| other != node)
@@ -345,9 +344,12 @@ impl Lan {
                 }
             }
             Action::Witness => self.witness(node),
-            Action::WitnessRival(rival) => {
-                if self.probe(node, index(rival)).contains(&Finding::Served) {
-                    self.send(node, ms(2), Event::RivalServes(rival));
+            Action::WitnessNode(address) => {
+                for (step, &finding) in (1..).zip(self.probe(node, index(address))) {
+                    let serves = finding == Finding::Served;
+                    if serves || finding == Finding::Connected {
+                        self.send(node, ms(step), Event::NodeAnswers { address, serves });
+                    }
                 }
             }
             Action::AskToTakeOver(peer) => {
@@ -361,7 +363,7 @@ impl Lan {
                     );
                 }
             }
-            Action::ReportHandoverFailed => {}
+            Action::ReportHandoverFailed | Action::ReportContestWon => {}
         }
     }
 

@@ -10,7 +10,7 @@ use crate::lan::{Blocked, Bug, LONGEST_LEASE, Lan, Weather, address, ms};
 
 /// Once faults stop: no two running holders that hear each other's advertisements.
 const ONE_HOLDER: Duration = ms(1000);
-/// Once faults stop, whatever the firewall: one node has the VIP, and keeps it.
+/// Once faults stop, with VRRP or the service port open: one node has the VIP, and keeps it.
 const SETTLED: Duration = ms(10_000);
 
 #[derive(Debug, PartialEq, Eq)]
@@ -103,7 +103,9 @@ fn chaos(lan: &mut Lan) {
 
 /// Ends the chaos. What is left stays: dead and frozen nodes, a firewall and a clean partition.
 fn calm(lan: &mut Lan) -> (Vec<Vec<usize>>, Blocked) {
-    let firewall = random_firewall(lan);
+    let mut firewall = random_firewall(lan);
+    // With neither, no node can tell whether it is the one that is cut off.
+    firewall.service &= !firewall.vrrp;
     let sides = if lan.random.u8(..4) == 0 { 3 } else { 1 };
     let side_of: Vec<usize> = lan.all().map(|_| lan.random.usize(..sides)).collect();
     lan.note(format_args!("calm: sides {side_of:?}, {firewall:?}"));
@@ -121,10 +123,6 @@ fn calm(lan: &mut Lan) -> (Vec<Vec<usize>>, Blocked) {
         if lan.random.u8(..4) > 0 {
             lan.thaw(node);
             lan.start(node);
-        }
-        // With only ARP between them, nodes without backends can't tell a holder from a leftover.
-        if firewall.service && lan.nodes[node].capacity == Capacity::None {
-            lan.set_capacity(node, Capacity::Ready);
         }
     }
     let members = |side: usize| lan.all().filter(|&node| side_of[node] == side).collect();

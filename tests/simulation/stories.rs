@@ -152,6 +152,27 @@ fn a_node_that_was_cut_off_leaves_the_vip_with_the_majority() {
 }
 
 #[test]
+fn a_node_that_passes_only_arp_draws_no_client_whatever_its_rank() {
+    let all_ip = Blocked {
+        channel: true,
+        service: true,
+        ..NO_VRRP
+    };
+    for (cut_off, serving) in [(0, 1), (1, 0)] {
+        let mut lan = settled(&[150, 100, 50], |_| {});
+        for other in lan.all() {
+            (lan.blocked[cut_off][other], lan.blocked[other][cut_off]) = (all_ip, all_ip);
+        }
+        lan.advance(ms(500));
+        for _ in 0..1000 {
+            lan.advance(ms(20));
+            assert!(lan.has_vip(serving));
+            assert_eq!(lan.nodes[2].arp_cache, Some(serving));
+        }
+    }
+}
+
+#[test]
 fn a_stalled_relay_gives_up_the_vip_at_once() {
     let mut lan = settled(&[150, 100], |_| {});
     lan.tell(0, Event::Fitness(Some(Unfit::RelayStalled)));

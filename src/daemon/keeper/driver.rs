@@ -71,7 +71,7 @@ impl Driver {
             .others(&config)
             .map(|node| node.address.0)
             .collect();
-        let link_is_usable = wire.refresh(&nodes)?;
+        let link_is_usable = wire.refresh(&nodes)?.is_none();
         if wire.release()? {
             warn!("removed a leftover VIP from this host");
         }
@@ -179,7 +179,13 @@ impl Driver {
             AlarmKind::RelayStalled,
             self.relay_watch.is_stalled().then(|| advice.into()),
         );
-        self.refused_until.take_if(|until| Instant::now() >= *until);
+        if self
+            .refused_until
+            .take_if(|until| Instant::now() >= *until)
+            .is_some()
+        {
+            self.alarms.set(AlarmKind::KernelRefused, None);
+        }
         if !self.link_is_usable {
             self.refresh();
         }
@@ -215,11 +221,7 @@ impl Driver {
         let others = settings(&self.identity, &self.config, &self.wire, &self.peers).others;
         self.nodes = others.iter().flatten().map(|other| other.address).collect();
         let problem = match self.wire.refresh(&self.nodes) {
-            Ok(true) => None,
-            Ok(false) => Some(format!(
-                "{} is down; bring it up, or check its cable",
-                self.wire.link.name
-            )),
+            Ok(problem) => problem,
             Err(error) => Some(error.to_string()),
         };
         self.link_is_usable = problem.is_none();
@@ -273,6 +275,9 @@ impl Driver {
                     speaker,
                     is_announcement: sighting.is_announcement,
                 })
+            }
+            Heard::Kernel(net::Event::AddressRemoved(ip)) if ip == self.wire.address => {
+                return self.refresh();
             }
             Heard::Kernel(net::Event::AddressRemoved(ip)) => {
                 if !self.config.vip.iter().any(|vip| vip.ip == ip) {
@@ -370,10 +375,11 @@ impl Driver {
                         .ask_holder(SocketAddr::new(vip.ip, self.config.port))
                 });
             }
-            Action::WitnessRival(rival) => self
+            Action::WitnessNode(node) => self
                 .witness
-                .ask_rival(SocketAddr::new(rival, self.config.port)),
+                .ask_node(SocketAddr::new(node, self.config.port)),
             Action::AskToTakeOver(peer) => drop(self.notices.send(Notice::AskToTakeOver(peer))),
+            Action::ReportContestWon => drop(self.notices.send(Notice::ContestWon)),
             Action::ReportHandoverFailed => {
                 warn!("no other node took over, so this one keeps the VIP");
                 let _ = self.notices.send(Notice::HandoverFailed);
@@ -458,7 +464,6 @@ fn settings(
             priority: identity.priority(config),
             address: wire.address,
         },
-        mac: wire.link.mac.unwrap_or_default(),
         others: identity.node.as_ref().map(|_| others.collect()),
         version: vrrp.version,
         interval: vrrp.advert_interval.0,

@@ -40,6 +40,7 @@ pub(super) enum Notice {
     Changed(Role),
     AskToTakeOver(IpAddr),
     HandoverFailed,
+    ContestWon,
     /// The VIP is gone from this host, and the thread has ended.
     Stopped,
 }

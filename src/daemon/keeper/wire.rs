@@ -46,14 +46,28 @@ impl Wire {
         })
     }
 
-    /// Looks at the interface again. `Ok(false)` means that it is down.
-    pub fn refresh(&mut self, nodes: &[IpAddr]) -> net::Result<bool> {
+    /// Looks at the interface again. Returns what makes it unusable, if anything does.
+    pub fn refresh(&mut self, nodes: &[IpAddr]) -> net::Result<Option<String>> {
         let sockets = self.sockets.take();
         let link = self.netlink.link_named(&self.link.name)?;
         let is_same = (link.index, link.mac) == (self.link.index, self.link.mac);
         self.link = link;
         if !self.link.up {
-            return Ok(false);
+            return Ok(Some(format!(
+                "{} is down; bring it up, or check its cable",
+                self.link.name
+            )));
+        }
+        if !self
+            .netlink
+            .addresses()?
+            .iter()
+            .any(|own| own.ip == self.address)
+        {
+            return Ok(Some(format!(
+                "this host has lost its address {}; restore it, or correct `nodes` and restart",
+                self.address
+            )));
         }
         let (vrrp, known) = match sockets.filter(|_| is_same) {
             Some(Sockets {
@@ -76,7 +90,7 @@ impl Wire {
             neighbours,
             nodes,
         });
-        Ok(true)
+        Ok(None)
     }
 
     fn open_neighbours(&self, nodes: &[IpAddr]) -> net::Result<NeighbourSocket> {

@@ -45,9 +45,11 @@ impl Witness {
         });
     }
 
-    pub fn ask_rival(&mut self, rival: SocketAddr) {
-        self.start(rival, move |finding| {
-            (finding == Finding::Served).then_some(Event::RivalServes(rival.ip()))
+    pub fn ask_node(&mut self, node: SocketAddr) {
+        self.start(node, move |finding| {
+            let (address, serves) = (node.ip(), finding == Finding::Served);
+            (serves || finding == Finding::Connected)
+                .then_some(Event::NodeAnswers { address, serves })
         });
     }
 
