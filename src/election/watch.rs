@@ -47,6 +47,7 @@ struct Holder {
 /// What has been found since the last advertisement.
 #[derive(Debug, Default)]
 struct Evidence {
+    first_asked: Option<Instant>,
     resigned: Option<Instant>,
     refused: Option<Instant>,
     served: Option<Instant>,
@@ -248,6 +249,9 @@ impl Watch {
         situation: &Situation,
         out: &mut Vec<Action>,
     ) -> Option<Reason> {
+        if now >= self.next_probe {
+            self.evidence.first_asked.get_or_insert(now);
+        }
         let (at, reason) = self.next_claim(situation);
         if now >= at {
             return Some(reason);
@@ -325,6 +329,10 @@ impl Watch {
             )
         };
         let delays = [
+            // A node that slept through its time for asking still asks before it claims.
+            evidence
+                .first_asked
+                .map(|at| (at + FAST_PROBE, Reason::NobodyAnswered)),
             evidence.served.map(lapse),
             evidence.closing.map(without_backend),
             evidence.silent.map(frozen),
