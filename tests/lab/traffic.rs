@@ -134,6 +134,8 @@ impl Report {
     pub fn longest_gap(&self) -> Duration {
         let answers = self.attempts.iter().filter(|each| each.result.is_ok());
         let mut times: Vec<Instant> = answers.map(|attempt| attempt.finished).collect();
+        // Stragglers answer later still, but by then nothing new was being asked.
+        times.retain(|finished| *finished <= self.stopped);
         times.push(self.stopped);
         let gaps = times.windows(2).map(|pair| pair[1].duration_since(pair[0]));
         gaps.max().unwrap_or_default()
