@@ -9,13 +9,15 @@ use serde_json::json;
 use crate::backend::Backends;
 use crate::contender::{Contender, Kind, forget_closed_connections};
 use crate::lab::{self, Cluster, ControlPlane, Node, eventually};
-use crate::report::{self, Series, heading, interleave, row};
+use crate::plan::Plan;
+use crate::report::{self, heading, row};
+use crate::series::{Series, interleave};
 use crate::{load, machine};
 
 const KUBELETS: usize = 5000;
 const CONNECTIONS_EACH: usize = 3;
 const KUBELET_NETWORK: &str = "198.18.0.0/15";
-const IDLE_TIME: Duration = Duration::from_secs(10);
+const IDLE_TIME: Duration = Duration::from_secs(4);
 
 fn apiserver_address(node: &Node) -> SocketAddr {
     (node.host.address(), 6443).into()
@@ -36,36 +38,39 @@ fn start(cluster: &Cluster) -> usize {
     holder
 }
 
-pub fn rest_and_storm(rounds: usize) {
+fn cluster_with_backends() -> (Cluster, Vec<Backends>) {
     let cluster = Cluster::builder(3).without_apiservers().build();
     let serve = |node: &Node| Backends::start(&node.host, vec![apiserver_address(node)]);
-    let _backends: Vec<Backends> = cluster.nodes.iter().map(serve).collect();
-    let holder = start(&cluster);
-    rest(&cluster, holder);
-    storm(&cluster, holder, rounds.min(5));
+    let backends = cluster.nodes.iter().map(serve).collect();
+    (cluster, backends)
 }
 
-fn rest(cluster: &Cluster, holder: usize) {
+pub fn idle(plan: &Plan) {
+    let (cluster, _backends) = cluster_with_backends();
+    let holder = start(&cluster);
     // A new holder announces itself for 5 s.
     sleep(Duration::from_secs(6));
     let nodes = [holder, (holder + 1) % 3].map(|index| cluster.nodes[index].process());
-    let before = nodes.each_ref().map(|node| machine::processor_time(node));
-    sleep(IDLE_TIME);
-    heading("An idle node of three");
-    for ((role, node), before) in ["holder", "backup"].into_iter().zip(nodes).zip(before) {
-        let percent = 100.0 * (machine::processor_time(&node) - before).div_duration_f64(IDLE_TIME);
-        let (verdict, memory) = (
-            report::verdict(percent, 0.5),
-            machine::resident_bytes(&node) / 1e6,
-        );
-        row(
-            role,
-            format!("{memory:.1} MB, {percent:.2}% of a core; {verdict}"),
-        );
+    let mut shares: [Series; 2] = Default::default();
+    for _ in 0..plan.rounds_up_to(7) {
+        let before = nodes.each_ref().map(|node| machine::processor_time(node));
+        sleep(IDLE_TIME);
+        for ((shares, node), before) in shares.iter_mut().zip(&nodes).zip(before) {
+            let used = machine::processor_time(node) - before;
+            shares.0.push(100.0 * used.div_duration_f64(IDLE_TIME));
+        }
+    }
+    heading("An idle node of three, % of a core");
+    for ((role, node), shares) in ["holder", "backup"].into_iter().zip(nodes).zip(shares) {
+        let verdict = report::verdict(shares.median(), 0.5);
+        let memory = machine::resident_bytes(&node) / 1e6;
+        row(role, format!("{shares}, in {memory:.1} MB; {verdict}"));
     }
 }
 
-fn storm(cluster: &Cluster, holder: usize, rounds: usize) {
+pub fn storm(plan: &Plan) {
+    let (cluster, _backends) = cluster_with_backends();
+    let holder = start(&cluster);
     let (node, clients) = (&cluster.nodes[holder], &cluster.client_host);
     clients.ip(&format!("route add local {KUBELET_NETWORK} dev lo"));
     node.host.ip(&format!(
@@ -92,7 +97,7 @@ fn storm(cluster: &Cluster, holder: usize, rounds: usize) {
     let memory = || machine::resident_bytes(&node.process()) / 1e6;
     let (moves_before, at_rest) = (transitions(), memory());
     let (mut failures, mut peak) = ([0; 2], at_rest);
-    let times: [Series; 2] = interleave(rounds, |index| {
+    let [times] = interleave(plan.rounds_up_to(9), &[0, 1], |&index| {
         let start = Instant::now();
         let served = clients.run(|| load::storm(services[index], &sources));
         let seconds = start.elapsed().as_secs_f64();
@@ -100,7 +105,7 @@ fn storm(cluster: &Cluster, holder: usize, rounds: usize) {
         peak = peak.max(memory());
         drop(served);
         sleep(Duration::from_millis(1500));
-        seconds
+        [seconds]
     });
 
     heading(&format!(
@@ -130,7 +135,7 @@ fn storm(cluster: &Cluster, holder: usize, rounds: usize) {
     );
 }
 
-pub fn kubectl(rounds: usize) {
+pub fn kubectl(plan: &Plan) {
     const OBJECTS: usize = 500;
     const OBJECT_BYTES: usize = 50_000;
     let one_backend = "backends: [{address: 192.0.2.11}]";
@@ -162,17 +167,17 @@ pub fn kubectl(rounds: usize) {
     )
     .success();
 
-    let [through_vip, direct] = interleave(rounds.min(7), |index| {
+    let [times] = interleave(plan.rounds_up_to(9), &servers, |server| {
         let start = Instant::now();
-        let names = lab::run(kubectl(servers[index]).args(["get", "configmaps", "-oname"]));
+        let names = lab::run(kubectl(*server).args(["get", "configmaps", "-oname"]));
         assert_eq!(names.success().matches("object-").count(), OBJECTS);
-        start.elapsed().as_secs_f64() * 1e3
+        [start.elapsed().as_secs_f64() * 1e3]
     });
     let megabytes = OBJECTS * OBJECT_BYTES / 1_000_000;
     heading(&format!(
         "kubectl lists {OBJECTS} ConfigMaps, {megabytes} MB in all, ms"
     ));
-    row("through the VIP", &through_vip);
-    row("direct", &direct);
-    row("ratio", through_vip.over(&direct));
+    row("through the VIP", &times[0]);
+    row("direct", &times[1]);
+    row("ratio", report::ratio(&times[0].over(&times[1])));
 }

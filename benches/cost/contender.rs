@@ -20,11 +20,12 @@ pub enum Kind {
     Haproxy,
     TunedHaproxy,
     Nginx,
+    /// Another kubeha-lb binary, to judge a change by.
+    Build(&'static str),
 }
 
 impl Kind {
-    /// Ours comes first in every table.
-    pub const ALL: [Self; 4] = [Self::Kubeha, Self::Haproxy, Self::TunedHaproxy, Self::Nginx];
+    pub const PEERS: [Self; 3] = [Self::Haproxy, Self::TunedHaproxy, Self::Nginx];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -32,6 +33,16 @@ impl Kind {
             Self::Haproxy => "haproxy",
             Self::TunedHaproxy => "haproxy tuned",
             Self::Nginx => "nginx",
+            Self::Build(path) => path,
+        }
+    }
+
+    fn program(self) -> PathBuf {
+        match self {
+            Self::Kubeha => lab::binary(),
+            Self::Haproxy | Self::TunedHaproxy => lab::program("haproxy"),
+            Self::Nginx => lab::program("nginx"),
+            Self::Build(path) => std::path::absolute(path).expect("the path is not empty"),
         }
     }
 }
@@ -61,8 +72,8 @@ impl Arena {
         Contender::start(&self.host, kind, &self.backends[..3], &[])
     }
 
-    pub fn start_all(&self) -> [Contender; 4] {
-        Kind::ALL.map(|kind| self.start(kind))
+    pub fn start_all(&self, kinds: &[Kind]) -> Vec<Contender> {
+        kinds.iter().map(|kind| self.start(*kind)).collect()
     }
 }
 
@@ -84,27 +95,17 @@ impl Contender {
         let port = NEXT_PORT.fetch_add(2, Relaxed);
         let scratch = host.lab().scratch();
         let control_socket = scratch.path().join(format!("{port}/admin.sock"));
-        let (program, arguments, config) = match kind {
-            Kind::Kubeha => (
-                lab::binary(),
-                ["run", "--config"],
-                kubeha(port, backends, &control_socket),
-            ),
-            Kind::Nginx => (
-                lab::program("nginx"),
-                ["-estderr", "-c"],
-                nginx(port, backends),
-            ),
-            _ => (
-                lab::program("haproxy"),
-                ["-db", "-f"],
-                haproxy(kind, port, backends),
-            ),
+        let (arguments, config) = match kind {
+            Kind::Kubeha | Kind::Build(_) => {
+                (["run", "--config"], kubeha(port, backends, &control_socket))
+            }
+            Kind::Nginx => (["-estderr", "-c"], nginx(port, backends)),
+            Kind::Haproxy | Kind::TunedHaproxy => (["-db", "-f"], haproxy(kind, port, backends)),
         };
         let mut command = host.command("taskset");
         command.args(["-c", &machine::proxy_core()]).args(wrapper);
         command
-            .arg(program)
+            .arg(kind.program())
             .args(arguments)
             .arg(scratch.write(&format!("{port}/config"), config));
         let process = Process::spawn(kind.name(), command.current_dir(scratch.path()));
@@ -121,14 +122,18 @@ impl Contender {
     }
 
     /// The seconds of processor time that it spends on `work`, and the seconds that pass.
-    pub fn cost(&self, host: &Host, work: impl Fn(SocketAddr) + Sync) -> (f64, f64) {
-        let (before, start) = (machine::processor_time(&self.process), Instant::now());
-        host.run(|| work(self.address));
+    pub fn cost(&self, work: impl FnOnce()) -> [f64; 2] {
+        let before = self.processor_time_at_rest();
+        let start = Instant::now();
+        work();
         let elapsed = start.elapsed();
-        // The last closes are still on their way.
-        sleep(Duration::from_millis(10));
-        let used = machine::processor_time(&self.process) - before;
-        (used.as_secs_f64(), elapsed.as_secs_f64())
+        [self.processor_time_at_rest() - before, elapsed].map(|time| time.as_secs_f64())
+    }
+
+    /// Lets the last closes arrive. The kernel's count also lags while a thread runs.
+    fn processor_time_at_rest(&self) -> Duration {
+        sleep(Duration::from_millis(3));
+        machine::processor_time(&self.process)
     }
 
     pub fn resident_bytes(&self) -> f64 {

@@ -59,32 +59,51 @@ async fn visit(source: Ipv4Addr, server: SocketAddr) -> io::Result<TcpStream> {
     Ok(stream)
 }
 
+async fn all<T: Send + 'static>(
+    clients: impl Iterator<Item = impl Future<Output = T> + Send + 'static>,
+) -> Vec<T> {
+    clients.collect::<JoinSet<T>>().join_all().await
+}
+
 fn side_by_side<T: Send + 'static, F: Future<Output = T> + Send + 'static>(
     clients: usize,
     client: impl Fn(usize) -> F,
 ) -> Vec<T> {
-    runtime().block_on(async {
-        (0..clients)
-            .map(client)
-            .collect::<JoinSet<T>>()
-            .join_all()
-            .await
-    })
+    runtime().block_on(all((0..clients).map(client)))
 }
 
-/// `total` requests, shared among `clients` lasting connections.
-pub fn requests(server: SocketAddr, clients: usize, total: usize, reply_bytes: usize) {
-    side_by_side(clients, |number| async move {
-        let mut stream = connect(loopback_client(number), server)
-            .await
-            .expect("a connection");
-        let mut buffer = vec![0; (2 * reply_bytes).min(1 << 20)];
-        for _ in 0..total / clients {
-            exchange(&mut stream, reply_bytes, &mut buffer)
-                .await
-                .expect("a reply");
+/// Lasting connections, each of which has carried a request.
+pub struct Clients {
+    runtime: Runtime,
+    streams: Vec<TcpStream>,
+}
+
+impl Clients {
+    pub fn connect(server: SocketAddr, count: usize) -> Self {
+        let runtime = runtime();
+        let open = |number| runtime.block_on(visit(loopback_client(number), server));
+        let streams = (0..count).map(|number| open(number).expect("a reply"));
+        Self {
+            streams: streams.collect(),
+            runtime,
         }
-    });
+    }
+
+    /// `total` requests, shared among the connections.
+    pub fn request(&mut self, total: usize, reply_bytes: usize) {
+        let each = total / self.streams.len();
+        let client = |mut stream| async move {
+            let mut buffer = vec![0; (2 * reply_bytes).min(1 << 20)];
+            for _ in 0..each {
+                exchange(&mut stream, reply_bytes, &mut buffer)
+                    .await
+                    .expect("a reply");
+            }
+            stream
+        };
+        let clients = self.streams.drain(..).map(client);
+        self.streams = self.runtime.block_on(all(clients));
+    }
 }
 
 /// `total` connections of one request each, `clients` at a time, from this many `addresses`.
@@ -134,15 +153,21 @@ pub fn stalled_reader(server: SocketAddr) -> std::net::TcpStream {
 pub fn round_trips(server: SocketAddr, mut goes_on: impl FnMut(usize) -> bool) -> Vec<f64> {
     let mut stream = std::net::TcpStream::connect(server).expect("a connection");
     stream.set_nodelay(true).expect("a TCP socket");
-    let mut times = Vec::new();
-    while times.is_empty() || goes_on(times.len()) {
+    let mut round_trip = || {
         let start = Instant::now();
         stream
             .write_all(&request(REQUEST_BYTES))
             .expect("room for a request");
         stream.read_exact(&mut [0; REQUEST_BYTES]).expect("a reply");
-        times.push(start.elapsed().as_secs_f64() * 1e6);
-        sleep(PACE.saturating_sub(start.elapsed()));
+        let elapsed = start.elapsed();
+        sleep(PACE.saturating_sub(elapsed));
+        elapsed.as_secs_f64() * 1e6
+    };
+    // The first also waits for the proxy to connect.
+    round_trip();
+    let mut times = Vec::new();
+    while times.is_empty() || goes_on(times.len()) {
+        times.push(round_trip());
     }
     times.sort_by(f64::total_cmp);
     times

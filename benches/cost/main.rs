@@ -1,6 +1,7 @@
 //! What kubeha-lb costs, beside haproxy and nginx in the same run. Needs root and two cores.
 //!
-//! `cargo bench --bench cost [-- PART… --rounds=N]`; docs/benchmarks.md gives the method.
+//! `scripts/bench-cost [PART…] [--rounds=N] [--against=BINARY]`; docs/benchmarks.md gives the
+//! method.
 
 #[path = "../../tests/lab/mod.rs"]
 mod lab;
@@ -10,15 +11,19 @@ mod cluster;
 mod contender;
 mod load;
 mod machine;
+mod plan;
 mod relay;
 mod report;
 mod scale;
+mod series;
 
 use std::process::ExitCode;
 
-type Part = (&'static str, fn(usize));
+use plan::Plan;
 
-const PARTS: [Part; 12] = [
+type Part = (&'static str, fn(&Plan));
+
+const PARTS: [Part; 13] = [
     ("memory", relay::memory),
     ("requests", relay::requests),
     ("bulk", relay::bulk),
@@ -29,33 +34,28 @@ const PARTS: [Part; 12] = [
     ("table", scale::full_stick_table),
     ("limit", scale::open_file_limit),
     ("fairness", scale::fairness),
-    ("storm", cluster::rest_and_storm),
+    ("idle", cluster::idle),
+    ("storm", cluster::storm),
     ("kubectl", cluster::kubectl),
 ];
-const DEFAULT_ROUNDS: usize = 7;
 
 fn main() -> ExitCode {
-    let (mut chosen, mut rounds) = (Vec::new(), DEFAULT_ROUNDS);
+    let (mut chosen, mut plan) = (Vec::new(), Plan::new());
     for argument in std::env::args().skip(1).filter(|one| one != "--bench") {
-        let count = argument.strip_prefix("--rounds=").map(str::parse);
-        match (PARTS.iter().find(|(name, _)| *name == argument), count) {
-            (Some(part), _) => chosen.push(*part),
-            (_, Some(Ok(count @ 1..))) => rounds = count,
-            _ => {
-                let names = PARTS.map(|(name, _)| name).join(", ");
-                eprintln!("`{argument}` is neither --rounds=N nor one of: {names}");
-                return ExitCode::from(2);
-            }
+        let argument: &str = argument.leak();
+        if let Some(part) = PARTS.iter().find(|(name, _)| *name == argument) {
+            chosen.push(*part);
+        } else if plan.take_option(argument).is_none() {
+            let (options, names) = (Plan::OPTIONS, PARTS.map(|(name, _)| name).join(", "));
+            eprintln!("`{argument}` is not valid; give any of: {options}, {names}");
+            return ExitCode::from(2);
         }
     }
-    machine::prepare();
-    println!("{}; {rounds} rounds", machine::describe());
-    for (_, part) in if chosen.is_empty() {
-        &PARTS[..]
-    } else {
-        &chosen
-    } {
-        part(rounds);
+    if chosen.is_empty() {
+        chosen.extend(PARTS);
     }
+    machine::prepare();
+    println!("{}", machine::describe());
+    chosen.into_iter().for_each(|(_, part)| part(&plan));
     ExitCode::SUCCESS
 }

@@ -5,14 +5,17 @@ use std::net::SocketAddr;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use crate::contender::{Arena, Contender, Kind};
+use crate::contender::{Arena, Contender};
 use crate::lab::Signal;
-use crate::load::{self, BULK_BYTES, REQUEST_BYTES};
-use crate::machine;
-use crate::report::{self, Series, interleave, quantile};
+use crate::load::{self, BULK_BYTES, Clients, REQUEST_BYTES};
+use crate::plan::Plan;
+use crate::series::{Series, interleave, quantile};
+use crate::{machine, report};
 
-/// Figures that hardly vary get at most this many rounds.
-pub const FEW_ROUNDS: usize = 3;
+/// A shared machine's speed drifts within a second, so turns are short, and many.
+const ROUNDS: usize = 120;
+/// A process keeps the luck of where its memory landed, so each serves only this many rounds.
+const ROUNDS_PER_PROCESS: usize = 20;
 
 pub fn bytes_per_idle_connection(arena: &Arena, proxy: &Contender, count: usize) -> f64 {
     let before = proxy.resident_bytes();
@@ -20,111 +23,137 @@ pub fn bytes_per_idle_connection(arena: &Arena, proxy: &Contender, count: usize)
     (proxy.resident_bytes() - before) / count as f64
 }
 
-pub fn memory(rounds: usize) {
+pub fn memory(plan: &Plan) {
     let (arena, count) = (Arena::new(), machine::most_connections().min(9000));
-    let mut at_rest: [Series; 4] = Default::default();
-    let per_connection: [Series; 4] = interleave(rounds.min(FEW_ROUNDS), |index| {
-        let proxy = arena.start(Kind::ALL[index]);
+    let [at_rest, per_connection] = interleave(plan.rounds_up_to(3), &plan.kinds, |kind| {
+        let proxy = arena.start(*kind);
         sleep(Duration::from_millis(1100));
-        at_rest[index].0.push(proxy.resident_bytes() / 1e6);
-        bytes_per_idle_connection(&arena, &proxy, count) / 1e3
+        let at_rest = proxy.resident_bytes() / 1e6;
+        let each = bytes_per_idle_connection(&arena, &proxy, count) / 1e3;
+        [at_rest, each]
     });
-    report::compare("Memory at rest, MB", &at_rest, Some(0.5));
+    report::compare("Memory at rest, MB", &plan.kinds, &at_rest, Some(0.5));
     let title = format!("Memory per idle connection with {count} open, kB");
-    report::compare(&title, &per_connection, Some(0.4));
+    report::compare(&title, &plan.kinds, &per_connection, Some(0.4));
 }
 
-/// Reports processor time for each of `units` in `work`, times `scale`, and the rate reached.
-fn compare_cost(
+/// Measures every contender, and last a direct connection, which has no proxy.
+fn in_turns<const N: usize>(
+    plan: &Plan,
+    measure: impl Fn(Option<&Contender>, SocketAddr) -> [f64; N] + Sync,
+) -> [Vec<Series>; N] {
+    let arena = Arena::new();
+    let subjects: Vec<usize> = (0..=plan.kinds.len()).collect();
+    let (mut proxies, mut turns) = (Vec::new(), 0);
+    interleave(plan.rounds(ROUNDS), &subjects, |index| {
+        if turns % (ROUNDS_PER_PROCESS * subjects.len()) == 0 {
+            proxies = arena.start_all(&plan.kinds);
+        }
+        turns += 1;
+        let proxy = proxies.get(*index);
+        let server = proxy.map_or(arena.backends[0], |proxy| proxy.address);
+        arena.host.run(|| measure(proxy, server))
+    })
+}
+
+/// Reports processor time for each of `units` of work, times `scale`, and the rate reached.
+fn compare_cost<T>(
+    plan: &Plan,
     title: &str,
     (units, scale): (f64, f64),
     target: f64,
-    rounds: usize,
-    work: impl Fn(SocketAddr) + Sync,
+    prepare: impl Fn(SocketAddr) -> T + Sync,
+    work: impl Fn(&mut T) + Sync,
 ) {
-    let arena = Arena::new();
-    let proxies = arena.start_all();
-    let mut rates: [Series; 5] = Default::default();
-    let costs: [Series; 5] = interleave(rounds, |index| {
-        let (used, elapsed) = match proxies.get(index) {
-            Some(proxy) => proxy.cost(&arena.host, &work),
+    let [costs, rates] = in_turns(plan, |proxy, server| {
+        let mut load = prepare(server);
+        let [used, elapsed] = match proxy {
+            Some(proxy) => proxy.cost(|| work(&mut load)),
             None => {
                 let start = Instant::now();
-                arena.host.run(|| work(arena.backends[0]));
-                (0.0, start.elapsed().as_secs_f64())
+                work(&mut load);
+                [0.0, start.elapsed().as_secs_f64()]
             }
         };
-        rates[index].0.push(units / elapsed);
-        used * scale / units
+        [used * scale / units, units / elapsed]
     });
-    report::compare(title, &costs, Some(target));
-    let names = Kind::ALL.map(Kind::name).into_iter().chain(["direct"]);
+    report::compare(title, &plan.kinds, &costs, Some(target));
+    let names = plan.kinds.iter().map(|kind| kind.name()).chain(["direct"]);
     for (name, rate) in names.zip(rates) {
         report::row(&format!("per second: {name}"), rate);
     }
 }
 
-pub fn requests(rounds: usize) {
-    const TOTAL: usize = 64 * 600;
-    let work = |server| load::requests(server, 64, TOTAL, REQUEST_BYTES);
-    let title = "CPU per 512-byte request on 64 connections, µs";
-    compare_cost(title, (TOTAL as f64, 1e6), 0.95, rounds, work);
+pub fn requests(plan: &Plan) {
+    const TOTAL: usize = 64 * 60;
+    compare_cost(
+        plan,
+        "CPU per 512-byte request on 64 connections, µs",
+        (TOTAL as f64, 1e6),
+        0.95,
+        |server| Clients::connect(server, 64),
+        |clients| clients.request(TOTAL, REQUEST_BYTES),
+    );
 }
 
-pub fn bulk(rounds: usize) {
-    let work = |server| load::requests(server, 4, (1 << 30) / BULK_BYTES, BULK_BYTES);
-    let title = "CPU per GiB of 8 MiB replies on 4 connections, ms";
-    compare_cost(title, (1.0, 1e3), 0.95, rounds, work);
+pub fn bulk(plan: &Plan) {
+    const TOTAL: usize = 24;
+    compare_cost(
+        plan,
+        "CPU per GiB of 8 MiB replies on 4 connections, ms",
+        ((TOTAL * BULK_BYTES) as f64 / f64::from(1 << 30), 1e3),
+        0.95,
+        |server| Clients::connect(server, 4),
+        |clients| clients.request(TOTAL, BULK_BYTES),
+    );
 }
 
-pub fn connections(rounds: usize) {
-    const TOTAL: usize = 6000;
-    let work = |server| load::connections(server, 16, TOTAL, 1000);
-    let title = "CPU per new connection of one request, 16 at a time, µs";
-    compare_cost(title, (TOTAL as f64, 1e6), 1.0, rounds, work);
+pub fn connections(plan: &Plan) {
+    const TOTAL: usize = 640;
+    compare_cost(
+        plan,
+        "CPU per new connection of one request, 16 at a time, µs",
+        (TOTAL as f64, 1e6),
+        1.0,
+        |server| server,
+        |server| load::connections(*server, 16, TOTAL, TOTAL),
+    );
 }
 
-pub fn latency(rounds: usize) {
-    let arena = Arena::new();
-    let proxies = arena.start_all();
-    let mut medians: [Series; 5] = Default::default();
-    let tails: [Series; 5] = interleave(rounds, |index| {
-        let server = proxies
-            .get(index)
-            .map_or(arena.backends[0], |proxy| proxy.address);
-        let times = arena
-            .host
-            .run(|| load::round_trips(server, |done| done < 2000));
-        medians[index].0.push(quantile(&times, 0.5));
-        quantile(&times, 0.99)
+pub fn latency(plan: &Plan) {
+    let [medians, tails] = in_turns(plan, |_, server| {
+        let times = load::round_trips(server, |done| done < 300);
+        [0.5, 0.99].map(|share| quantile(&times, share))
     });
     for (name, series, target) in [("the median", medians, None), ("p99", tails, Some(1.0))] {
-        let direct = series[4].median();
-        let added = series.each_ref().map(|one| one.map(|time| time - direct));
+        let (direct, proxied) = series.split_last().expect("it was measured last");
+        let usual = direct.median();
+        let add = |one: &Series| one.map(|time| time - usual);
+        let added: Vec<_> = proxied.iter().map(add).collect();
         let title = format!("Added latency at {name}, at about 2,000 requests a second, µs");
-        report::compare(&title, &added, target);
-        report::row("the direct round trip", &series[4]);
+        report::compare(&title, &plan.kinds, &added, target);
+        report::row("the direct round trip", direct);
     }
 }
 
 /// With one client at a time, so that every wake-up counts and tracing can't change the batching.
-pub fn system_calls(_rounds: usize) {
+pub fn system_calls(plan: &Plan) {
     const UNITS: usize = 1000;
     type Work = fn(SocketAddr);
     let works: [(&str, Work); 2] = [
         ("request", |server| {
-            load::requests(server, 1, UNITS, REQUEST_BYTES)
+            Clients::connect(server, 1).request(UNITS, REQUEST_BYTES)
         }),
         ("connection", |server| {
             load::connections(server, 1, UNITS, 1)
         }),
     ];
     let arena = Arena::new();
-    let proxies = arena.start_all();
+    let proxies = arena.start_all(&plan.kinds);
     let counts = arena.host.lab().scratch().write("system-calls", "");
     for (unit, work) in works {
         report::heading(&format!("System calls per {unit}"));
-        for (kind, proxy) in Kind::ALL.iter().zip(&proxies) {
+        for (kind, proxy) in plan.kinds.iter().zip(&proxies) {
             let (pid, file) = (proxy.process.pid().to_string(), counts.to_string_lossy());
             let options = ["-fc", "-Scalls", "-Ucalls,name", "-o", &file, "-p", &pid];
             let strace = arena.host.spawn("strace", &options);

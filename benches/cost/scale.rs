@@ -10,29 +10,31 @@ use kubeha_lb::config::Config;
 
 use crate::contender::{Arena, Contender, Kind};
 use crate::lab;
-use crate::load::{self, BULK_BYTES};
+use crate::load::{self, BULK_BYTES, Clients};
 use crate::machine;
-use crate::relay::{FEW_ROUNDS, bytes_per_idle_connection};
-use crate::report::{self, Series, heading, interleave, quantile, row};
+use crate::plan::Plan;
+use crate::relay::bytes_per_idle_connection;
+use crate::report::{self, heading, row};
+use crate::series::{interleave, quantile};
 
-pub fn flatness(rounds: usize) {
-    const TOTAL: usize = 8000;
-    let (arena, most) = (Arena::new(), machine::most_connections() - 50);
+/// Each case has a network of its own, and they take short turns like the contenders.
+pub fn flatness(plan: &Plan) {
+    const TOTAL: usize = 640;
+    // This process holds both ends of every case's connections.
+    let most = machine::most_connections() - 50;
     let cases = [(3, 1000), (3, most), (30, 1000)];
-    let mut memory: [Series; 3] = Default::default();
-    let costs: [Series; 3] = interleave(rounds.min(5), |index| {
-        let (backends, open) = cases[index];
+    heading("kubeha-lb's cost per connection as things grow");
+    let [costs, memory] = interleave(plan.rounds_up_to(5), &cases, |&(backends, open)| {
+        let arena = Arena::new();
         let proxy = Contender::start(&arena.host, Kind::Kubeha, &arena.backends[..backends], &[]);
-        memory[index]
-            .0
-            .push(bytes_per_idle_connection(&arena, &proxy, open) / 1e3);
+        let memory = bytes_per_idle_connection(&arena, &proxy, open) / 1e3;
         let _open = arena.host.run(|| load::idle(proxy.address, open));
         // Lets it finish setting up the idle connections.
         sleep(Duration::from_millis(600));
-        let work = |server| load::connections(server, 16, TOTAL, 1000);
-        proxy.cost(&arena.host, work).0 * 1e6 / TOTAL as f64
+        let work = || load::connections(proxy.address, 16, 10 * TOTAL, 1000);
+        let [used, _] = arena.host.run(|| proxy.cost(work));
+        [used * 1e5 / TOTAL as f64, memory]
     });
-    heading("kubeha-lb's cost per connection as things grow");
     for (((backends, open), cost), memory) in cases.iter().zip(costs).zip(memory) {
         let label = format!("{backends} backends, {open} open");
         row(&label, format!("{cost} µs, {memory} kB"));
@@ -49,7 +51,7 @@ fn round_trips_during(arena: &Arena, proxy: &Contender, work: impl FnOnce() + Se
     })
 }
 
-pub fn full_stick_table(_rounds: usize) {
+pub fn full_stick_table(_: &Plan) {
     let (arena, size) = (Arena::new(), Config::default().sticky.size as usize);
     let proxy = arena.start(Kind::Kubeha);
     let tail = |times: Vec<f64>| {
@@ -88,7 +90,7 @@ pub fn full_stick_table(_rounds: usize) {
     );
 }
 
-pub fn open_file_limit(_rounds: usize) {
+pub fn open_file_limit(_: &Plan) {
     let arena = Arena::new();
     heading("kubeha-lb's memory at rest by open-file limit, MB");
     for limit in [1024, machine::open_file_limit(), 1 << 20, 1_073_741_816] {
@@ -107,14 +109,14 @@ pub fn open_file_limit(_rounds: usize) {
     }
 }
 
-pub fn fairness(rounds: usize) {
+pub fn fairness(plan: &Plan) {
     const READERS: usize = 100;
     let arena = Arena::new();
-    let proxies = arena.start_all();
+    let proxies = arena.start_all(&plan.kinds);
     heading(&format!(
         "{READERS} clients that stop reading an 8 MiB reply"
     ));
-    for (kind, proxy) in Kind::ALL.iter().zip(&proxies) {
+    for (kind, proxy) in plan.kinds.iter().zip(&proxies) {
         let (memory, pipes) = (proxy.resident_bytes(), machine::pipes(&proxy.process));
         let stall = || {
             (0..READERS)
@@ -131,14 +133,10 @@ pub fn fairness(rounds: usize) {
         );
     }
 
-    let tails: [Series; 4] = interleave(rounds.min(FEW_ROUNDS), |index| {
-        let proxy = &proxies[index];
-        let bulk = || load::requests(proxy.address, 4, (2 << 30) / BULK_BYTES, BULK_BYTES);
-        quantile(&round_trips_during(&arena, proxy, bulk), 0.99) / 1e3
+    let [tails] = interleave(plan.rounds_up_to(9), &proxies, |proxy| {
+        let bulk = || Clients::connect(proxy.address, 4).request(128, BULK_BYTES);
+        [quantile(&round_trips_during(&arena, proxy, bulk), 0.99) / 1e3]
     });
-    report::compare(
-        "A small request's p99 beside 4 bulk transfers, ms",
-        &tails,
-        None,
-    );
+    let title = "A small request's p99 beside 4 bulk transfers, ms";
+    report::compare(title, &plan.kinds, &tails, None);
 }
