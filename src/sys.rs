@@ -3,10 +3,9 @@
 
 use std::io;
 use std::net::Ipv6Addr;
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use libc::c_int;
-use socket2::Socket;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
@@ -49,11 +48,17 @@ pub fn tune_allocator() {
     }
 }
 
-/// Lets the current runtime wait for a socket to become readable. Callers only borrow the
-/// socket from the result, and never replace it.
-pub(crate) fn register(socket: Socket) -> io::Result<AsyncFd<Socket>> {
-    // SAFETY: a `Socket` owns one descriptor, which stays open until the `AsyncFd` drops it.
-    Ok(unsafe { AsyncFd::register_with_interest(socket, Interest::READABLE) }?)
+/// Lets the current runtime wait for a socket or a timer to become readable. Callers only borrow
+/// it from the result, and never replace it.
+pub(crate) fn register<T: AsRawFd + Into<OwnedFd>>(source: T) -> io::Result<AsyncFd<T>> {
+    // SAFETY: `source` owns one descriptor, which stays open until the `AsyncFd` drops it.
+    Ok(unsafe { AsyncFd::register_with_interest(source, Interest::READABLE) }?)
+}
+
+/// Sets `SO_RCVLOWAT`: a socket with fewer bytes waiting does not count as readable.
+pub(crate) fn set_receive_low_water(socket: impl AsFd, bytes: usize) -> io::Result<()> {
+    let bytes = c_int::try_from(bytes).unwrap_or(c_int::MAX);
+    set_option(socket, libc::SOL_SOCKET, libc::SO_RCVLOWAT, bytes)
 }
 
 /// Binds an `AF_PACKET` socket to one interface and one EtherType.
@@ -74,14 +79,8 @@ pub(crate) fn bind_to_link(socket: impl AsFd, index: u32, ether_type: u16) -> io
 
 /// Makes [`receive_ipv6`] report each packet's destination and hop limit.
 pub(crate) fn report_ipv6_headers(socket: impl AsFd) -> io::Result<()> {
-    let (socket, on): (_, c_int) = (socket.as_fd().as_raw_fd(), 1);
-    for option in [libc::IPV6_RECVPKTINFO, libc::IPV6_RECVHOPLIMIT] {
-        let (value, length) = ((&raw const on).cast(), size_of_val(&on) as _);
-        // SAFETY: the pointer and the length describe `on`, which outlives the call.
-        let result = unsafe { libc::setsockopt(socket, libc::IPPROTO_IPV6, option, value, length) };
-        checked(result as isize)?;
-    }
-    Ok(())
+    set_option(&socket, libc::IPPROTO_IPV6, libc::IPV6_RECVPKTINFO, 1)?;
+    set_option(&socket, libc::IPPROTO_IPV6, libc::IPV6_RECVHOPLIMIT, 1)
 }
 
 /// What a raw IPv6 socket strips from a packet.
@@ -137,6 +136,14 @@ pub(crate) fn receive_ipv6(socket: impl AsFd, into: &mut [u8]) -> io::Result<(us
         }
     }
     Ok((length, header))
+}
+
+fn set_option(socket: impl AsFd, level: c_int, option: c_int, value: c_int) -> io::Result<()> {
+    let (socket, length) = (socket.as_fd().as_raw_fd(), size_of_val(&value) as _);
+    // SAFETY: the pointer and the length describe `value`, which outlives the call.
+    let result =
+        unsafe { libc::setsockopt(socket, level, option, (&raw const value).cast(), length) };
+    checked(result as isize).map(drop)
 }
 
 fn checked(result: isize) -> io::Result<usize> {

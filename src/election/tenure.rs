@@ -214,11 +214,13 @@ impl Tenure {
         if self.next_advert(situation).is_some_and(|at| now >= at) {
             self.advertise(now, situation, out);
         }
-        if now >= self.renewed + RENEWAL {
+        // What would fall due before the next advertisement is done now, which saves a wake-up.
+        let soon = now + situation.settings.interval.min(ARP_INTERVAL / 2);
+        if soon >= self.renewed + RENEWAL {
             self.renewed = now;
             out.push(Action::Lease);
         }
-        if now >= self.next_search {
+        if soon >= self.next_search {
             self.next_search = now + ARP_INTERVAL;
             out.push(Action::SeekRivals);
             self.rivals.review(now, situation, out);
@@ -229,7 +231,7 @@ impl Tenure {
             {
                 out.push(Action::ReportContestWon);
             }
-            if now < self.burst_until || now >= self.announced + BEACON {
+            if now < self.burst_until || soon >= self.announced + BEACON {
                 self.announce(now, situation, out);
             }
         }

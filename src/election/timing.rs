@@ -12,7 +12,7 @@ pub const RENEWAL: Duration = ms(1000);
 
 /// A stale holder's own ARP traffic can take clients back, so announcing outlasts its lease.
 pub const ANNOUNCE_BURST: Duration = ms(5000);
-/// The time between announcements in a burst, and between a holder's probes for a rival.
+/// The most time between announcements in a burst, and between a holder's probes for a rival.
 pub const ARP_INTERVAL: Duration = ms(250);
 /// Two holders answer each other's announcements; this keeps that from becoming a storm.
 pub const ANNOUNCE_GAP: Duration = ms(100);

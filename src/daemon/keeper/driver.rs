@@ -5,12 +5,14 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use anyhow::Context;
 use tokio::sync::{mpsc, watch};
-use tokio::time::{sleep_until, timeout};
+use tokio::time::timeout;
 use tracing::warn;
 
 use super::alarms::{Alarms, conflict, log_role};
 use super::screen::{Rejected, own_advert, screen};
+use super::timer::Timer;
 use super::wire::{Heard, Wire};
 use super::witness::Witness;
 use super::{Notice, Order, Report, Watchdog};
@@ -22,6 +24,8 @@ use crate::net::{self, Advert, Malformed};
 use crate::proxy::Proxy;
 
 const UPKEEP: Duration = Duration::from_millis(500);
+/// Upkeep is done this much early if the thread is awake anyway.
+const UPKEEP_LEAD: Duration = Duration::from_millis(125);
 /// The most advertisements read before a timer fires, so that a flood can't hold it back.
 const MOST_WAITING: usize = 256;
 /// The time that the relay gets to reset its clients before the address goes anyway.
@@ -35,6 +39,7 @@ pub(super) struct Driver {
     identity: Identity,
     config: Arc<Config>,
     election: Election,
+    timer: Timer,
     wire: Wire,
     witness: Witness,
     findings: mpsc::UnboundedReceiver<Event>,
@@ -66,6 +71,7 @@ impl Driver {
         let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), NICENESS);
         let (finder, findings) = mpsc::unbounded_channel();
         let witness = Witness::new(seat.address, finder)?;
+        let timer = Timer::open().context("cannot make a timer; raise the limit on open files")?;
         let mut wire = Wire::open(seat, config.vip.to_vec())?;
         let nodes: Vec<IpAddr> = identity
             .others(&config)
@@ -97,6 +103,7 @@ impl Driver {
             identity,
             config,
             election,
+            timer,
             wire,
             witness,
             findings,
@@ -123,8 +130,9 @@ impl Driver {
     pub async fn run(mut self, mut orders: mpsc::UnboundedReceiver<Order>) {
         let mut next_upkeep = Instant::now();
         while !self.election.has_stopped() {
-            if Instant::now() >= next_upkeep {
-                next_upkeep = Instant::now() + UPKEEP;
+            let now = Instant::now();
+            if now + UPKEEP_LEAD >= next_upkeep {
+                next_upkeep = next_upkeep.max(now) + UPKEEP;
                 self.upkeep();
             }
             self.tell_condition().await;
@@ -145,7 +153,7 @@ impl Driver {
                 }
                 Some(finding) = self.findings.recv() => self.tell(finding).await,
                 order = orders.recv() => self.on_order(order.unwrap_or(Order::Tell(Event::Stop))).await,
-                () = sleep_until(wake.into()) => {}
+                () = self.timer.sleep_until(wake) => {}
             }
         }
         let _ = self.notices.send(Notice::Stopped);

@@ -3,6 +3,7 @@
 mod alarms;
 mod driver;
 mod screen;
+mod timer;
 mod watchdog;
 mod wire;
 mod witness;

@@ -48,7 +48,7 @@ impl Events {
             socket.add_membership(libc::RTNLGRP_LINK)?;
             socket.add_membership(libc::RTNLGRP_IPV4_IFADDR)?;
             socket.add_membership(libc::RTNLGRP_IPV6_IFADDR)?;
-            sys::register(socket.as_fd().try_clone_to_owned()?.into())
+            sys::register(Socket::from(socket.as_fd().try_clone_to_owned()?))
         };
         Ok(Self {
             socket: open().doing(format_args!("watch {} for changes", link.name))?,
