@@ -7,8 +7,8 @@ use std::time::Instant;
 use rustix::event::epoll::{self, EventData};
 use socket2::Socket;
 
-use super::flow::Side;
 use super::shared::{Settings, Shared};
+use super::side::Side;
 
 pub(super) struct Context {
     pub shared: Arc<Shared>,

@@ -11,7 +11,7 @@ use socket2::{Domain, Socket, Type};
 
 use super::context::{Context, Leg};
 use super::ending::Rejection;
-use super::flow::Side;
+use super::side::Side;
 use crate::balance::{BackendId, Choice, Client, ConnectError, Target};
 
 /// How long an attempt runs alone: far above a LAN's round trip, far below a resent SYN's 1 s.

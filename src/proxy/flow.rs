@@ -1,73 +1,21 @@
 //! Moves bytes in one direction, with as few system calls as it can.
 
-use rustix::event::epoll::EventFlags;
-use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags, Shutdown, recv, send, shutdown};
 use rustix::pipe::{SpliceFlags, splice};
-use socket2::Socket;
 
-use super::pipes::{PIPE_BYTES, Pipe};
+use super::pipes::Pipe;
 use super::shared::Shared;
+use super::side::Side;
 
 /// The size of a worker's one buffer, and so the most that a slow reader can make us hold.
 pub(super) const SCRATCH_BYTES: usize = 32 << 10;
 /// Below this, copying is cheaper than splicing.
 const BULK_BYTES: usize = 16 << 10;
+/// The most that one splice takes, and so that a slow reader can leave in a pipe. A pipe's size
+/// counts pieces, so it holds this much when they are larger than a page.
+const SPLICE_BYTES: usize = 4 << 20;
 /// A flow that has moved this much lets the others have their turn.
 const TURN_BYTES: usize = 256 << 10;
-
-/// A socket, and what edge-triggered events have told of it.
-pub(super) struct Side {
-    pub socket: Socket,
-    readable: bool,
-    writable: bool,
-    /// Its FIN has arrived, behind whatever is still to be read.
-    hung_up: bool,
-    /// Urgent data stops a read early, so a short read no longer means an empty socket.
-    had_urgent_data: bool,
-    pub failed: bool,
-}
-
-impl Side {
-    pub const EVENTS: EventFlags = EventFlags::IN
-        .union(EventFlags::OUT)
-        .union(EventFlags::RDHUP)
-        .union(EventFlags::PRI)
-        .union(EventFlags::ET);
-
-    pub fn new(socket: Socket) -> Self {
-        Self {
-            socket,
-            readable: false,
-            writable: true,
-            hung_up: false,
-            had_urgent_data: false,
-            failed: false,
-        }
-    }
-
-    pub fn note(&mut self, events: EventFlags) {
-        self.readable |= events.intersects(EventFlags::IN | EventFlags::RDHUP | EventFlags::PRI);
-        self.writable |= events.contains(EventFlags::OUT);
-        self.hung_up |= events.contains(EventFlags::RDHUP);
-        self.had_urgent_data |= events.contains(EventFlags::PRI);
-        self.failed |= events.contains(EventFlags::ERR);
-    }
-
-    /// `None` if the call would block or has failed.
-    fn wrote(&mut self, result: Result<usize, Errno>) -> Option<usize> {
-        self.writable = result.is_ok();
-        self.failed |= result.is_err_and(|error| error != Errno::AGAIN);
-        result.ok()
-    }
-
-    /// `None` if the call would block or has failed.
-    fn read(&mut self, result: Result<usize, Errno>) -> Option<usize> {
-        self.readable = result.is_ok();
-        self.failed |= result.is_err_and(|error| error != Errno::AGAIN);
-        result.ok()
-    }
-}
 
 /// Bytes that were read and that the receiver has no room for yet.
 enum Held {
@@ -167,7 +115,7 @@ impl Flow {
     /// socket stays readable, and the end of the stream is left for a plain read to find.
     fn fill(&mut self, pipe: Pipe, from: &mut Side, shared: &Shared) -> usize {
         let flags = SpliceFlags::NONBLOCK;
-        let result = splice(&from.socket, None, &pipe.writer, None, PIPE_BYTES, flags);
+        let result = splice(&from.socket, None, &pipe.writer, None, SPLICE_BYTES, flags);
         let length = from.read(result);
         if length.is_some_and(|length| length < BULK_BYTES) {
             self.stage = Stage::Copying;

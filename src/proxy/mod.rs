@@ -12,10 +12,13 @@ mod dial;
 mod door;
 mod ending;
 mod flow;
+mod gather;
 mod journal;
 mod listeners;
 mod pipes;
+mod relay;
 mod shared;
+mod side;
 mod visitor;
 mod worker;
 

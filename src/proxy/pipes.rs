@@ -9,7 +9,7 @@ use rustix::pipe::{PipeFlags, fcntl_setpipe_size, pipe_with};
 use super::descriptors::Descriptors;
 use super::shared::lock;
 
-pub(super) const PIPE_BYTES: usize = 1 << 20;
+const PIPE_BYTES: usize = 1 << 20;
 /// Half of what `fs.pipe-user-pages-soft` allows a user by default. With none free, flows copy.
 const MAX_PIPES: usize = 32;
 

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use socket2::Socket;
 
 use super::ending::Ending;
-use super::flow::Side;
 use super::shared::{Settings, Shared};
+use super::side::Side;
 use crate::balance::Client;
 use crate::model::{ClientConnection, WITNESS_PORTS};
 

@@ -133,6 +133,25 @@ fn bytes_arrive_unchanged_under_any_chunking_back_pressure_and_half_close_order(
 }
 
 #[test]
+fn the_end_of_a_large_reply_and_the_small_ones_after_it_need_no_close_to_arrive() {
+    let wire = Wire::new();
+    let (mut client, mut backend) = wire.pair();
+    backend.set_nodelay(true).unwrap();
+    let mut rng = Rng::with_seed(1);
+    for length in [8 << 20, 1, 300_000, 100, (1 << 20) + 1, 1].repeat(8) {
+        let (mut reply, mut received) = (vec![0; length], vec![0; length]);
+        rng.fill(&mut reply);
+        thread::scope(|scope| {
+            let mut records = reply.chunks(16 << 10);
+            let backend = &mut backend;
+            scope.spawn(move || records.try_for_each(|record| backend.write_all(record)));
+            client.read_exact(&mut received).unwrap();
+        });
+        assert!(received == reply, "{length} bytes");
+    }
+}
+
+#[test]
 fn a_reset_midway_reaches_the_other_end_as_a_reset() {
     let wire = Wire::new();
     for from_backend in [true, false] {
