@@ -3,9 +3,7 @@
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
-use crate::model::{Capacity, Role};
-
-pub type Mac = [u8; 6];
+use crate::model::{Capacity, Mac, Role};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Event {

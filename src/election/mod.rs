@@ -15,7 +15,8 @@ mod tenure;
 pub mod timing;
 mod watch;
 
-pub use events::{Action, Event, Finding, Mac, Peer, Speaker, Unfit};
+pub use crate::model::Mac;
+pub use events::{Action, Event, Finding, Peer, Speaker, Unfit};
 pub use machine::Election;
 pub use reason::Reason;
 pub use settings::{Rank, Settings};

@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{AdminState, Capacity, Health};
 
+/// An Ethernet address.
+pub type Mac = [u8; 6];
+
 /// The source ports of witness probes. They lie above Linux's default ephemeral range, so the
 /// proxy can exempt a probe from limits and stickiness before it has read a byte.
 pub const WITNESS_PORTS: RangeInclusive<u16> = 61_440..=61_695;
@@ -42,7 +45,7 @@ pub struct NodeView {
     pub leaving: bool,
     pub capacity: Capacity,
     /// The hardware address that it announces the VIP with.
-    pub mac: Option<[u8; 6]>,
+    pub mac: Option<Mac>,
     pub backends: BTreeMap<String, BackendView>,
     /// A digest of each top-level setting, to name those that differ during a rollout.
     pub config: BTreeMap<String, String>,

@@ -22,8 +22,7 @@ pub use reset::Resetter;
 pub use route::{Event, Events, Link, LinkAddress, Netlink, local_addresses};
 pub use vrrp::{Advert, Auth, Malformed, VrrpSocket};
 
-/// An Ethernet address.
-pub type Mac = [u8; 6];
+pub use crate::model::Mac;
 
 /// The oldest Linux, as major and minor version, that lets an IPv4 address expire.
 pub const OLDEST_KERNEL: (u32, u32) = (3, 10);
