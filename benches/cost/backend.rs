@@ -1,7 +1,7 @@
 //! A backend that does as little as it can, so that the proxy's share of the work shows.
 //!
-//! A request is 512 bytes, of which the first four give the length of the reply. The same port
-//! answers HTTPS health checks.
+//! A request is 512 bytes, of which the first names the reply. The same port answers HTTPS health
+//! checks.
 
 use std::io;
 use std::net::SocketAddr;
@@ -13,9 +13,42 @@ use tokio::sync::oneshot;
 use tokio_rustls::TlsAcceptor;
 
 use crate::lab::{self, Host};
-use crate::load::{self, BULK_BYTES, REQUEST_BYTES};
+use crate::load;
 
+pub const REQUEST_BYTES: usize = 512;
+pub const BULK_BYTES: usize = 8 << 20;
 const TLS_HANDSHAKE: u8 = 0x16;
+const TLS_RECORD_BYTES: usize = 16 << 10;
+
+#[derive(Clone, Copy)]
+pub enum Reply {
+    Small,
+    Bulk,
+    /// As long as `Bulk`, and written a TLS record at a time, as an apiserver does.
+    Records,
+}
+
+impl Reply {
+    const ALL: [Self; 3] = [Self::Small, Self::Bulk, Self::Records];
+
+    pub fn request(self) -> [u8; REQUEST_BYTES] {
+        [self as u8; REQUEST_BYTES]
+    }
+
+    pub fn bytes(self) -> usize {
+        match self {
+            Self::Small => REQUEST_BYTES,
+            Self::Bulk | Self::Records => BULK_BYTES,
+        }
+    }
+
+    fn bytes_per_write(self) -> usize {
+        match self {
+            Self::Small | Self::Bulk => self.bytes(),
+            Self::Records => TLS_RECORD_BYTES,
+        }
+    }
+}
 
 pub struct Backends {
     running: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
@@ -84,8 +117,10 @@ async fn serve(mut stream: TcpStream, tls: TlsAcceptor, reply: &[u8]) -> io::Res
                 length => filled += length,
             }
         }
-        let length = u32::from_be_bytes([request[0], request[1], request[2], request[3]]);
-        stream.write_all(&reply[..length as usize]).await?;
+        let wanted = Reply::ALL[usize::from(request[0])];
+        for piece in reply[..wanted.bytes()].chunks(wanted.bytes_per_write()) {
+            stream.write_all(piece).await?;
+        }
     }
 }
 

@@ -38,6 +38,11 @@ fn start(cluster: &Cluster) -> usize {
     holder
 }
 
+/// A peer that runs on the holder shares its VIP.
+fn on_the_vip(cluster: &Cluster, peer: &Contender) -> SocketAddr {
+    (cluster.service.ip(), peer.address.port()).into()
+}
+
 fn cluster_with_backends() -> (Cluster, Vec<Backends>) {
     let cluster = Cluster::builder(3).without_apiservers().build();
     let serve = |node: &Node| Backends::start(&node.host, vec![apiserver_address(node)]);
@@ -82,10 +87,7 @@ pub fn storm(plan: &Plan) {
         .for_each(forget_closed_connections);
     let backends: Vec<_> = cluster.nodes.iter().map(apiserver_address).collect();
     let haproxy = Contender::start(&node.host, Kind::TunedHaproxy, &backends, &[]);
-    let services = [
-        cluster.service,
-        (cluster.service.ip(), haproxy.address.port()).into(),
-    ];
+    let services = [cluster.service, on_the_vip(&cluster, &haproxy)];
 
     let kubelets = KUBELETS.min(machine::most_connections() / CONNECTIONS_EACH);
     let source = |index: usize| Ipv4Addr::from_bits(0xc612_0001 + (index % kubelets) as u32);
@@ -122,7 +124,11 @@ pub fn storm(plan: &Plan) {
         .zip(times)
         .zip(failures)
     {
-        row(kind.name(), format!("{time} s, {failed} failed"));
+        let first = time.0[0];
+        row(
+            kind.name(),
+            format!("{time} s, the first {first:.2}; {failed} failed"),
+        );
     }
     row("moves of the VIP", transitions() - moves_before);
     row(
@@ -144,8 +150,11 @@ pub fn kubectl(plan: &Plan) {
         .without_apiservers()
         .build();
     let plane = ControlPlane::start(&cluster.lab, &[&cluster.nodes[0].host]);
-    start(&cluster);
-    let servers = [cluster.service, apiserver_address(&cluster.nodes[0])];
+    let holder = &cluster.nodes[start(&cluster)];
+    let apiserver = apiserver_address(&cluster.nodes[0]);
+    let haproxy = Contender::start(&holder.host, Kind::TunedHaproxy, &[apiserver], &[]);
+    let proxies = [&*holder.process(), &haproxy.process];
+    let ways = [cluster.service, on_the_vip(&cluster, &haproxy), apiserver];
     let kubectl = |server| plane.kubectl(&cluster.client_host, server);
 
     let object = |number| {
@@ -161,23 +170,34 @@ pub fn kubectl(plan: &Plan) {
         .collect();
     let file = cluster.lab.scratch().write("objects.json", objects);
     lab::run(
-        kubectl(servers[1])
+        kubectl(apiserver)
             .args(["create", "--validate=false", "-f"])
             .arg(file),
     )
     .success();
 
-    let [times] = interleave(plan.rounds_up_to(9), &servers, |server| {
-        let start = Instant::now();
+    let [times, costs @ ..] = interleave(plan.rounds_up_to(15), &ways, |server| {
+        let used = || proxies.map(machine::processor_time);
+        let (start, before) = (Instant::now(), used());
         let names = lab::run(kubectl(*server).args(["get", "configmaps", "-oname"]));
         assert_eq!(names.success().matches("object-").count(), OBJECTS);
-        [start.elapsed().as_secs_f64() * 1e3]
+        let after = used();
+        [start.elapsed(), after[0] - before[0], after[1] - before[1]]
+            .map(|time| time.as_secs_f64() * 1e3)
     });
     let megabytes = OBJECTS * OBJECT_BYTES / 1_000_000;
     heading(&format!(
         "kubectl lists {OBJECTS} ConfigMaps, {megabytes} MB in all, ms"
     ));
-    row("through the VIP", &times[0]);
-    row("direct", &times[1]);
-    row("ratio", report::ratio(&times[0].over(&times[1])));
+    for (index, kind) in [Kind::Kubeha, Kind::TunedHaproxy].iter().enumerate() {
+        // A listing lasts seconds, in which the election and the checks cost as much as it does.
+        let (time, idle) = (&times[index], costs[index][2].median());
+        let cost = costs[index][index].map(|used| used - idle);
+        row(
+            kind.name(),
+            format!("{time}, using {cost} of CPU beyond an idle {idle:.1}"),
+        );
+    }
+    row("direct", &times[2]);
+    row("ratio to direct", report::ratio(&times[0].over(&times[2])));
 }

@@ -20,6 +20,8 @@ pub enum Kind {
     Haproxy,
     TunedHaproxy,
     Nginx,
+    /// No peer: it only shows what passing on a half-close costs, which nginx omits by default.
+    HalfClosingNginx,
     /// Another kubeha-lb binary, to judge a change by.
     Build(&'static str),
 }
@@ -33,6 +35,7 @@ impl Kind {
             Self::Haproxy => "haproxy",
             Self::TunedHaproxy => "haproxy tuned",
             Self::Nginx => "nginx",
+            Self::HalfClosingNginx => "nginx with half-close",
             Self::Build(path) => path,
         }
     }
@@ -41,7 +44,7 @@ impl Kind {
         match self {
             Self::Kubeha => lab::binary(),
             Self::Haproxy | Self::TunedHaproxy => lab::program("haproxy"),
-            Self::Nginx => lab::program("nginx"),
+            Self::Nginx | Self::HalfClosingNginx => lab::program("nginx"),
             Self::Build(path) => std::path::absolute(path).expect("the path is not empty"),
         }
     }
@@ -99,7 +102,9 @@ impl Contender {
             Kind::Kubeha | Kind::Build(_) => {
                 (["run", "--config"], kubeha(port, backends, &control_socket))
             }
-            Kind::Nginx => (["-estderr", "-c"], nginx(port, backends)),
+            Kind::Nginx | Kind::HalfClosingNginx => {
+                (["-estderr", "-c"], nginx(kind, port, backends))
+            }
             Kind::Haproxy | Kind::TunedHaproxy => (["-db", "-f"], haproxy(kind, port, backends)),
         };
         let mut command = host.command("taskset");
@@ -187,7 +192,11 @@ listen kubernetes
 }
 
 /// One process. It has no active checks or metrics, and hashes in place of a stick table.
-fn nginx(port: u16, backends: &[SocketAddr]) -> String {
+fn nginx(kind: Kind, port: u16, backends: &[SocketAddr]) -> String {
+    let half_close = match kind {
+        Kind::HalfClosingNginx => "proxy_half_close on;",
+        _ => "",
+    };
     let is_module = Path::new(NGINX_STREAM_MODULE).exists();
     let module = is_module.then(|| format!("load_module {NGINX_STREAM_MODULE};"));
     let servers: String = backends
@@ -199,7 +208,7 @@ fn nginx(port: u16, backends: &[SocketAddr]) -> String {
 events {{ worker_connections {}; }}
 stream {{
   upstream kubernetes {{ hash $remote_addr; {servers} }}
-  server {{ listen {port} backlog=65535; proxy_pass kubernetes; proxy_timeout 1h; }}
+  server {{ listen {port} backlog=65535; proxy_pass kubernetes; proxy_timeout 1h; {half_close} }}
 }}
 ",
         module.unwrap_or_default(),

@@ -9,13 +9,14 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::runtime::Runtime;
 use tokio::task::JoinSet;
+use tokio::time::timeout;
 
+use crate::backend::{REQUEST_BYTES, Reply};
 use crate::lab::PATIENCE;
 
-pub const REQUEST_BYTES: usize = 512;
-pub const BULK_BYTES: usize = 8 << 20;
 /// The pause between the requests whose latency is measured.
 const PACE: Duration = Duration::from_micros(500);
+const LONGEST_LOAD: Duration = Duration::from_secs(120);
 
 pub fn runtime() -> Runtime {
     let mut builder = tokio::runtime::Builder::new_current_thread();
@@ -26,12 +27,6 @@ pub fn loopback_client(number: usize) -> Ipv4Addr {
     Ipv4Addr::from_bits(0x7f10_0000 + number as u32)
 }
 
-fn request(reply_bytes: usize) -> [u8; REQUEST_BYTES] {
-    let mut request = [0; REQUEST_BYTES];
-    request[..4].copy_from_slice(&(reply_bytes as u32).to_be_bytes());
-    request
-}
-
 async fn connect(source: Ipv4Addr, server: SocketAddr) -> io::Result<TcpStream> {
     let socket = TcpSocket::new_v4()?;
     socket.set_nodelay(true)?;
@@ -39,30 +34,31 @@ async fn connect(source: Ipv4Addr, server: SocketAddr) -> io::Result<TcpStream> 
     socket.connect(server).await
 }
 
-async fn exchange(stream: &mut TcpStream, reply_bytes: usize, buffer: &mut [u8]) -> io::Result<()> {
-    stream.write_all(&request(reply_bytes)).await?;
+async fn exchange(stream: &mut TcpStream, reply: Reply, buffer: &mut [u8]) -> io::Result<()> {
+    stream.write_all(&reply.request()).await?;
     let mut received = 0;
-    while received < reply_bytes {
+    while received < reply.bytes() {
         match stream.read(buffer).await? {
             0 => return Err(io::ErrorKind::UnexpectedEof.into()),
             length => received += length,
         }
     }
-    assert_eq!(received, reply_bytes, "the proxy added bytes");
+    assert_eq!(received, reply.bytes(), "the proxy added bytes");
     Ok(())
 }
 
 /// Connects, and makes one small request.
 async fn visit(source: Ipv4Addr, server: SocketAddr) -> io::Result<TcpStream> {
     let mut stream = connect(source, server).await?;
-    exchange(&mut stream, REQUEST_BYTES, &mut [0; 2 * REQUEST_BYTES]).await?;
+    exchange(&mut stream, Reply::Small, &mut [0; 2 * REQUEST_BYTES]).await?;
     Ok(stream)
 }
 
 async fn all<T: Send + 'static>(
     clients: impl Iterator<Item = impl Future<Output = T> + Send + 'static>,
 ) -> Vec<T> {
-    clients.collect::<JoinSet<T>>().join_all().await
+    let all = clients.collect::<JoinSet<T>>().join_all();
+    timeout(LONGEST_LOAD, all).await.expect("the load ends")
 }
 
 fn side_by_side<T: Send + 'static, F: Future<Output = T> + Send + 'static>(
@@ -81,21 +77,21 @@ pub struct Clients {
 impl Clients {
     pub fn connect(server: SocketAddr, count: usize) -> Self {
         let runtime = runtime();
-        let open = |number| runtime.block_on(visit(loopback_client(number), server));
-        let streams = (0..count).map(|number| open(number).expect("a reply"));
-        Self {
-            streams: streams.collect(),
-            runtime,
-        }
+        let open = |number| async move {
+            let visit = visit(loopback_client(number), server);
+            visit.await.expect("a reply")
+        };
+        let streams = runtime.block_on(all((0..count).map(open)));
+        Self { runtime, streams }
     }
 
     /// `total` requests, shared among the connections.
-    pub fn request(&mut self, total: usize, reply_bytes: usize) {
+    pub fn request(&mut self, total: usize, reply: Reply) {
         let each = total / self.streams.len();
         let client = |mut stream| async move {
-            let mut buffer = vec![0; (2 * reply_bytes).min(1 << 20)];
+            let mut buffer = vec![0; (2 * reply.bytes()).min(1 << 20)];
             for _ in 0..each {
-                exchange(&mut stream, reply_bytes, &mut buffer)
+                exchange(&mut stream, reply, &mut buffer)
                     .await
                     .expect("a reply");
             }
@@ -134,7 +130,7 @@ pub fn idle(server: SocketAddr, total: usize) -> Vec<std::net::TcpStream> {
 /// One connection from each source, all at once. Returns those that were served.
 pub fn storm(server: SocketAddr, sources: &[Ipv4Addr]) -> Vec<std::net::TcpStream> {
     let attempts = side_by_side(sources.len(), |index| {
-        let attempt = tokio::time::timeout(PATIENCE, visit(sources[index], server));
+        let attempt = timeout(PATIENCE, visit(sources[index], server));
         async { attempt.await.ok()?.ok()?.into_std().ok() }
     });
     attempts.into_iter().flatten().collect()
@@ -144,7 +140,7 @@ pub fn storm(server: SocketAddr, sources: &[Ipv4Addr]) -> Vec<std::net::TcpStrea
 pub fn stalled_reader(server: SocketAddr) -> std::net::TcpStream {
     let mut stream = std::net::TcpStream::connect(server).expect("a connection");
     stream
-        .write_all(&request(BULK_BYTES))
+        .write_all(&Reply::Bulk.request())
         .expect("room for a request");
     stream
 }
@@ -153,10 +149,13 @@ pub fn stalled_reader(server: SocketAddr) -> std::net::TcpStream {
 pub fn round_trips(server: SocketAddr, mut goes_on: impl FnMut(usize) -> bool) -> Vec<f64> {
     let mut stream = std::net::TcpStream::connect(server).expect("a connection");
     stream.set_nodelay(true).expect("a TCP socket");
+    stream
+        .set_read_timeout(Some(PATIENCE))
+        .expect("it is not 0");
     let mut round_trip = || {
         let start = Instant::now();
         stream
-            .write_all(&request(REQUEST_BYTES))
+            .write_all(&Reply::Small.request())
             .expect("room for a request");
         stream.read_exact(&mut [0; REQUEST_BYTES]).expect("a reply");
         let elapsed = start.elapsed();

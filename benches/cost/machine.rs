@@ -64,10 +64,12 @@ pub fn describe() -> String {
             .collect::<Vec<_>>()
             .join(" ")
     };
+    let congestion_control = fs::read_to_string("/proc/sys/net/ipv4/tcp_congestion_control");
     format!(
-        "{}; Linux {}; open-file limit {}; {}; {}",
+        "{}; Linux {} with {}; open-file limit {}; {}; {}",
         model.unwrap_or("unknown processor"),
         rustix::system::uname().release().to_string_lossy(),
+        congestion_control.unwrap_or_default().trim(),
         open_file_limit(),
         version("haproxy"),
         version("nginx"),

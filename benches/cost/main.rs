@@ -23,10 +23,11 @@ use plan::Plan;
 
 type Part = (&'static str, fn(&Plan));
 
-const PARTS: [Part; 13] = [
+const PARTS: [Part; 14] = [
     ("memory", relay::memory),
     ("requests", relay::requests),
     ("bulk", relay::bulk),
+    ("records", relay::records),
     ("connections", relay::connections),
     ("latency", relay::latency),
     ("syscalls", relay::system_calls),

@@ -4,8 +4,9 @@ use std::path::Path;
 
 use crate::contender::Kind;
 
+#[derive(Clone)]
 pub struct Plan {
-    /// Ours, then the peers, then other builds of ours.
+    /// Ours comes first.
     pub kinds: Vec<Kind>,
     rounds: Option<usize>,
 }
@@ -28,6 +29,12 @@ impl Plan {
             _ => return None,
         }
         Some(())
+    }
+
+    pub fn with(&self, kind: Kind) -> Self {
+        let mut plan = self.clone();
+        plan.kinds.push(kind);
+        plan
     }
 
     /// For a figure that takes many short turns to resolve.

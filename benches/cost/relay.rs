@@ -1,13 +1,14 @@
 //! The cost of each unit of work, on loopback.
 
 use std::fs;
-use std::net::SocketAddr;
+use std::net::{SocketAddr, TcpStream};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use crate::contender::{Arena, Contender};
+use crate::backend::{BULK_BYTES, Reply};
+use crate::contender::{Arena, Contender, Kind};
 use crate::lab::Signal;
-use crate::load::{self, BULK_BYTES, Clients, REQUEST_BYTES};
+use crate::load::{self, Clients};
 use crate::plan::Plan;
 use crate::series::{Series, interleave, quantile};
 use crate::{machine, report};
@@ -17,10 +18,15 @@ const ROUNDS: usize = 120;
 /// A process keeps the luck of where its memory landed, so each serves only this many rounds.
 const ROUNDS_PER_PROCESS: usize = 20;
 
-pub fn bytes_per_idle_connection(arena: &Arena, proxy: &Contender, count: usize) -> f64 {
+/// The connections, and the kilobytes that each costs the proxy.
+pub fn hold_idle_connections(
+    arena: &Arena,
+    proxy: &Contender,
+    count: usize,
+) -> (Vec<TcpStream>, f64) {
     let before = proxy.resident_bytes();
-    let _open = arena.host.run(|| load::idle(proxy.address, count));
-    (proxy.resident_bytes() - before) / count as f64
+    let open = arena.host.run(|| load::idle(proxy.address, count));
+    (open, (proxy.resident_bytes() - before) / count as f64 / 1e3)
 }
 
 pub fn memory(plan: &Plan) {
@@ -29,7 +35,7 @@ pub fn memory(plan: &Plan) {
         let proxy = arena.start(*kind);
         sleep(Duration::from_millis(1100));
         let at_rest = proxy.resident_bytes() / 1e6;
-        let each = bytes_per_idle_connection(&arena, &proxy, count) / 1e3;
+        let (_open, each) = hold_idle_connections(&arena, &proxy, count);
         [at_rest, each]
     });
     report::compare("Memory at rest, MB", &plan.kinds, &at_rest, Some(0.5));
@@ -92,26 +98,36 @@ pub fn requests(plan: &Plan) {
         (TOTAL as f64, 1e6),
         0.95,
         |server| Clients::connect(server, 64),
-        |clients| clients.request(TOTAL, REQUEST_BYTES),
+        |clients| clients.request(TOTAL, Reply::Small),
     );
 }
 
 pub fn bulk(plan: &Plan) {
+    let title = "CPU per GiB of 8 MiB replies on 4 connections, ms";
+    large_replies(plan, title, Reply::Bulk);
+}
+
+pub fn records(plan: &Plan) {
+    let title = "CPU per GiB of the same, written 16 KiB at a time, ms";
+    large_replies(plan, title, Reply::Records);
+}
+
+fn large_replies(plan: &Plan, title: &str, reply: Reply) {
     const TOTAL: usize = 24;
     compare_cost(
         plan,
-        "CPU per GiB of 8 MiB replies on 4 connections, ms",
+        title,
         ((TOTAL * BULK_BYTES) as f64 / f64::from(1 << 30), 1e3),
         0.95,
         |server| Clients::connect(server, 4),
-        |clients| clients.request(TOTAL, BULK_BYTES),
+        |clients| clients.request(TOTAL, reply),
     );
 }
 
 pub fn connections(plan: &Plan) {
     const TOTAL: usize = 640;
     compare_cost(
-        plan,
+        &plan.with(Kind::HalfClosingNginx),
         "CPU per new connection of one request, 16 at a time, µs",
         (TOTAL as f64, 1e6),
         1.0,
@@ -142,7 +158,7 @@ pub fn system_calls(plan: &Plan) {
     type Work = fn(SocketAddr);
     let works: [(&str, Work); 2] = [
         ("request", |server| {
-            Clients::connect(server, 1).request(UNITS, REQUEST_BYTES)
+            Clients::connect(server, 1).request(UNITS, Reply::Small)
         }),
         ("connection", |server| {
             load::connections(server, 1, UNITS, 1)

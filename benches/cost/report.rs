@@ -10,7 +10,7 @@ pub fn heading(title: &str) {
 }
 
 pub fn row(label: &str, figure: impl fmt::Display) {
-    println!("  {label:<44}{figure}");
+    println!("  {label:<43} {figure}");
 }
 
 pub fn verdict(figure: f64, most: f64) -> String {
@@ -41,7 +41,8 @@ pub fn compare(title: &str, kinds: &[Kind], series: &[Series], target: Option<f6
         &format!("ratio to the best peer, {}", best.name()),
         ratio(&ratios) + &verdict.unwrap_or_default(),
     );
-    for (kind, figures) in contenders().filter(|(kind, _)| matches!(kind, Kind::Build(_))) {
+    let others = contenders().filter(|(kind, _)| !Kind::PEERS.contains(kind));
+    for (kind, figures) in others.skip(1) {
         let label = format!("ratio to {}", kind.name());
         row(&label, ratio(&series[0].over(figures)));
     }

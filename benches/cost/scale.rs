@@ -8,36 +8,42 @@ use std::time::Duration;
 
 use kubeha_lb::config::Config;
 
+use crate::backend::Reply;
 use crate::contender::{Arena, Contender, Kind};
 use crate::lab;
-use crate::load::{self, BULK_BYTES, Clients};
+use crate::load::{self, Clients};
 use crate::machine;
 use crate::plan::Plan;
-use crate::relay::bytes_per_idle_connection;
+use crate::relay::hold_idle_connections;
 use crate::report::{self, heading, row};
 use crate::series::{interleave, quantile};
 
-/// Each case has a network of its own, and they take short turns like the contenders.
+/// The limit on open files allows one case at a time, so each takes turns with an empty twin.
 pub fn flatness(plan: &Plan) {
     const TOTAL: usize = 640;
-    // This process holds both ends of every case's connections.
-    let most = machine::most_connections() - 50;
-    let cases = [(3, 1000), (3, most), (30, 1000)];
-    heading("kubeha-lb's cost per connection as things grow");
-    let [costs, memory] = interleave(plan.rounds_up_to(5), &cases, |&(backends, open)| {
-        let arena = Arena::new();
-        let proxy = Contender::start(&arena.host, Kind::Kubeha, &arena.backends[..backends], &[]);
-        let memory = bytes_per_idle_connection(&arena, &proxy, open) / 1e3;
-        let _open = arena.host.run(|| load::idle(proxy.address, open));
-        // Lets it finish setting up the idle connections.
-        sleep(Duration::from_millis(600));
-        let work = || load::connections(proxy.address, 16, 10 * TOTAL, 1000);
-        let [used, _] = arena.host.run(|| proxy.cost(work));
-        [used * 1e5 / TOTAL as f64, memory]
-    });
-    for (((backends, open), cost), memory) in cases.iter().zip(costs).zip(memory) {
-        let label = format!("{backends} backends, {open} open");
-        row(&label, format!("{cost} µs, {memory} kB"));
+    let most = machine::most_connections() - 100;
+    heading("CPU per new connection, as a ratio to that with 3 backends and none open");
+    for (backends, open) in [(3, 1000), (3, most), (30, 1000)] {
+        for kind in [Kind::Kubeha, Kind::Haproxy] {
+            let twins = [backends, 3].map(|count| {
+                let arena = Arena::new();
+                let proxy = Contender::start(&arena.host, kind, &arena.backends[..count], &[]);
+                (proxy, arena)
+            });
+            let (grown, arena) = &twins[0];
+            let (_open, memory) = hold_idle_connections(arena, grown, open);
+            // Lets it finish setting up the idle connections.
+            sleep(Duration::from_millis(600));
+            let [costs] = interleave(plan.rounds(60), &twins, |(proxy, arena)| {
+                let work = || load::connections(proxy.address, 16, TOTAL, TOTAL);
+                [arena.host.run(|| proxy.cost(work))[0]]
+            });
+            let ratio = report::ratio(&costs[0].over(&costs[1]));
+            row(
+                &format!("{}: {backends} backends, {open} open", kind.name()),
+                format!("{ratio}; {memory:.2} kB each"),
+            );
+        }
     }
 }
 
@@ -134,7 +140,7 @@ pub fn fairness(plan: &Plan) {
     }
 
     let [tails] = interleave(plan.rounds_up_to(9), &proxies, |proxy| {
-        let bulk = || Clients::connect(proxy.address, 4).request(128, BULK_BYTES);
+        let bulk = || Clients::connect(proxy.address, 4).request(128, Reply::Bulk);
         [quantile(&round_trips_during(&arena, proxy, bulk), 0.99) / 1e3]
     });
     let title = "A small request's p99 beside 4 bulk transfers, ms";
