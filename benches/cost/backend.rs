@@ -26,10 +26,20 @@ pub enum Reply {
     Bulk,
     /// As long as `Bulk`, and written a TLS record at a time, as an apiserver does.
     Records,
+    /// One large object, in records.
+    Object,
+    /// One page of a list, in records.
+    Page,
 }
 
 impl Reply {
-    const ALL: [Self; 3] = [Self::Small, Self::Bulk, Self::Records];
+    const ALL: [Self; 5] = [
+        Self::Small,
+        Self::Bulk,
+        Self::Records,
+        Self::Object,
+        Self::Page,
+    ];
 
     pub fn request(self) -> [u8; REQUEST_BYTES] {
         [self as u8; REQUEST_BYTES]
@@ -39,13 +49,15 @@ impl Reply {
         match self {
             Self::Small => REQUEST_BYTES,
             Self::Bulk | Self::Records => BULK_BYTES,
+            Self::Object => 64 << 10,
+            Self::Page => 1 << 20,
         }
     }
 
     fn bytes_per_write(self) -> usize {
         match self {
             Self::Small | Self::Bulk => self.bytes(),
-            Self::Records => TLS_RECORD_BYTES,
+            Self::Records | Self::Object | Self::Page => TLS_RECORD_BYTES,
         }
     }
 }

@@ -23,11 +23,12 @@ use plan::Plan;
 
 type Part = (&'static str, fn(&Plan));
 
-const PARTS: [Part; 14] = [
+const PARTS: [Part; 15] = [
     ("memory", relay::memory),
     ("requests", relay::requests),
     ("bulk", relay::bulk),
     ("records", relay::records),
+    ("serial", relay::serial_replies),
     ("connections", relay::connections),
     ("latency", relay::latency),
     ("syscalls", relay::system_calls),

@@ -124,6 +124,25 @@ fn large_replies(plan: &Plan, title: &str, reply: Reply) {
     );
 }
 
+/// A client that waits for each reply feels every moment that its last bytes are held back.
+pub fn serial_replies(plan: &Plan) {
+    const TOTAL_BYTES: usize = 32 << 20;
+    for reply in [Reply::Object, Reply::Page] {
+        let count = TOTAL_BYTES / reply.bytes();
+        let [times] = in_turns(plan, |_, server| {
+            let mut client = Clients::connect(server, 1);
+            let start = Instant::now();
+            client.request(count, reply);
+            [start.elapsed().as_secs_f64() * 1e6 / count as f64]
+        });
+        let (direct, proxied) = times.split_last().expect("it was measured last");
+        let kibibytes = reply.bytes() >> 10;
+        let title = format!("Time per {kibibytes} KiB reply, fetched one after another, µs");
+        report::compare(&title, &plan.kinds, proxied, None);
+        report::row("direct", direct);
+    }
+}
+
 pub fn connections(plan: &Plan) {
     const TOTAL: usize = 640;
     compare_cost(
