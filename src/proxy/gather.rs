@@ -9,6 +9,10 @@ use std::time::{Duration, Instant};
 const PERIOD: Duration = Duration::from_millis(2);
 /// A stream is fast for as long as it moves this much within a period.
 const FAST_BYTES: usize = 256 << 10;
+/// A client that awaits each small reply looks fast too, and would stall in every period. So
+/// bytes earn credit, and a wait that gathers little costs this much of it.
+const STALL_PRICE: usize = 8 << 20;
+const MOST_CREDIT: usize = 4 * STALL_PRICE;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Pace {
@@ -22,6 +26,7 @@ pub(super) struct Gathering {
     period_end: Instant,
     /// Bytes moved in this period.
     moved: usize,
+    credit: usize,
 }
 
 impl Gathering {
@@ -30,6 +35,7 @@ impl Gathering {
             pace: Pace::Prompt,
             period_end: now,
             moved: 0,
+            credit: 0,
         }
     }
 
@@ -45,7 +51,11 @@ impl Gathering {
             self.start_period(now);
         }
         self.moved += bytes;
-        let pace = if self.moved >= FAST_BYTES {
+        self.credit = MOST_CREDIT.min(self.credit + bytes);
+        if is_over && self.pace == Pace::Gathered && (1..FAST_BYTES).contains(&bytes) {
+            self.credit = self.credit.saturating_sub(STALL_PRICE);
+        }
+        let pace = if self.moved >= FAST_BYTES && self.credit >= STALL_PRICE {
             self.start_period(now);
             Pace::Gathered
         } else if is_over {
@@ -69,9 +79,9 @@ mod tests {
 
     fn fast_stream(now: Instant) -> Gathering {
         let mut stream = Gathering::new(now);
-        let changes = (0..FAST_BYTES / PIECE).map(|_| stream.count(PIECE, now));
+        let changes = (0..STALL_PRICE / PIECE).map(|_| stream.count(PIECE, now));
         let first_change = changes.enumerate().find(|(_, change)| change.is_some());
-        assert_eq!(first_change, Some((15, Some(Pace::Gathered))));
+        assert_eq!(first_change, Some((511, Some(Pace::Gathered))));
         stream
     }
 
@@ -96,6 +106,21 @@ mod tests {
         let due = stream.deadline().unwrap();
         assert_eq!(stream.count(FAST_BYTES - 1, due), Some(Pace::Prompt));
         assert_eq!(stream.deadline(), None);
+    }
+
+    #[test]
+    fn a_client_that_awaits_each_small_reply_stalls_once_in_8_mib() {
+        let mut now = Instant::now();
+        let mut stream = Gathering::new(now);
+        // However much it carried before.
+        stream.count(1 << 30, now);
+        let mut stalls = 0;
+        for _ in 0..(800 << 20) / PIECE {
+            stalls += usize::from(stream.deadline().is_some());
+            now = stream.deadline().unwrap_or(now + PERIOD / 100);
+            stream.count(PIECE, now);
+        }
+        assert_eq!(stalls, 103);
     }
 
     #[test]

@@ -138,7 +138,7 @@ fn the_end_of_a_large_reply_and_the_small_ones_after_it_need_no_close_to_arrive(
     let (mut client, mut backend) = wire.pair();
     backend.set_nodelay(true).unwrap();
     let mut rng = Rng::with_seed(1);
-    for length in [8 << 20, 1, 300_000, 100, (1 << 20) + 1, 1].repeat(8) {
+    for length in [16 << 20, 1, 300_000, 100, (1 << 20) + 1, 1].repeat(6) {
         let (mut reply, mut received) = (vec![0; length], vec![0; length]);
         rng.fill(&mut reply);
         thread::scope(|scope| {
