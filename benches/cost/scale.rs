@@ -1,6 +1,7 @@
 //! Whether the costs hold as things grow.
 
 use std::io::{self, Write};
+use std::net::SocketAddr;
 use std::os::unix::net::UnixStream;
 use std::process::Command;
 use std::thread::{self, sleep};
@@ -48,11 +49,11 @@ pub fn flatness(plan: &Plan) {
 }
 
 /// The round trips of small requests for as long as `work` runs.
-fn round_trips_during(arena: &Arena, proxy: &Contender, work: impl FnOnce() + Send) -> Vec<f64> {
+fn round_trips_during(arena: &Arena, server: SocketAddr, work: impl FnOnce() + Send) -> Vec<f64> {
     arena.host.run(|| {
         thread::scope(|scope| {
             let work = scope.spawn(work);
-            load::round_trips(proxy.address, |_| !work.is_finished())
+            load::round_trips(server, |_| !work.is_finished())
         })
     })
 }
@@ -66,7 +67,7 @@ pub fn full_stick_table(_: &Plan) {
     };
     let connect = |total, addresses| {
         let work = || load::connections(proxy.address, 4, total, addresses);
-        tail(round_trips_during(&arena, &proxy, work))
+        tail(round_trips_during(&arena, proxy.address, work))
     };
     heading(&format!(
         "A stick table of {size} clients, and another client's round trips"
@@ -88,7 +89,7 @@ pub fn full_stick_table(_: &Plan) {
     };
     row(
         "while it is listed",
-        tail(round_trips_during(&arena, &proxy, list)),
+        tail(round_trips_during(&arena, proxy.address, list)),
     );
     row(
         "memory, MB",
@@ -139,10 +140,15 @@ pub fn fairness(plan: &Plan) {
         );
     }
 
-    let [tails] = interleave(plan.rounds_up_to(9), &proxies, |proxy| {
-        let bulk = || Clients::connect(proxy.address, 4).request(128, Reply::Bulk);
-        [quantile(&round_trips_during(&arena, proxy, bulk), 0.99) / 1e3]
+    // Direct shows how much of the wait is for the load's own core.
+    let addresses = proxies.iter().map(|proxy| proxy.address);
+    let servers: Vec<_> = addresses.chain([arena.backends[0]]).collect();
+    let [tails] = interleave(plan.rounds_up_to(9), &servers, |&server| {
+        let bulk = || Clients::connect(server, 4).request(128, Reply::Bulk);
+        [quantile(&round_trips_during(&arena, server, bulk), 0.99) / 1e3]
     });
+    let (direct, proxied) = tails.split_last().expect("it was measured last");
     let title = "A small request's p99 beside 4 bulk transfers, ms";
-    report::compare(title, &plan.kinds, &tails, None);
+    report::compare(title, &plan.kinds, proxied, None);
+    row("direct", direct);
 }
