@@ -135,11 +135,9 @@ pub fn serial_replies(plan: &Plan) {
             client.request(count, reply);
             [start.elapsed().as_secs_f64() * 1e6 / count as f64]
         });
-        let (direct, proxied) = times.split_last().expect("it was measured last");
         let kibibytes = reply.bytes() >> 10;
         let title = format!("Time per {kibibytes} KiB reply, fetched one after another, µs");
-        report::compare(&title, &plan.kinds, proxied, None);
-        report::row("direct", direct);
+        report::compare_with_direct(&title, &plan.kinds, &times);
     }
 }
 

@@ -47,3 +47,10 @@ pub fn compare(title: &str, kinds: &[Kind], series: &[Series], target: Option<f6
         row(&label, ratio(&series[0].over(figures)));
     }
 }
+
+/// `series` ends with that of a direct connection.
+pub fn compare_with_direct(title: &str, kinds: &[Kind], series: &[Series]) {
+    let (direct, proxied) = series.split_last().expect("it was measured last");
+    compare(title, kinds, proxied, None);
+    row("direct", direct);
+}

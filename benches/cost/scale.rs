@@ -147,8 +147,6 @@ pub fn fairness(plan: &Plan) {
         let bulk = || Clients::connect(server, 4).request(128, Reply::Bulk);
         [quantile(&round_trips_during(&arena, server, bulk), 0.99) / 1e3]
     });
-    let (direct, proxied) = tails.split_last().expect("it was measured last");
     let title = "A small request's p99 beside 4 bulk transfers, ms";
-    report::compare(title, &plan.kinds, proxied, None);
-    row("direct", direct);
+    report::compare_with_direct(title, &plan.kinds, &tails);
 }
