@@ -5,10 +5,10 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant};
 
 use criterion::{Criterion, criterion_group, criterion_main};
-use kubeha_lb::balance::{BackendId, Balancer, Choice, Client, StickTable};
 use kubeha_lb::config::{Backend, Balance, Config};
 use kubeha_lb::model::{CheckReport, Health};
 use kubeha_lb::net::vrrp::{Advert, Auth};
+use kubeha_lb::pool::{BackendId, Balancer, Choice, Client, StickTable};
 
 fn ip(number: u32) -> IpAddr {
     number.to_be_bytes().into()

@@ -3,12 +3,12 @@
 #![doc(hidden)]
 
 pub mod admin;
-pub mod balance;
 pub mod bootstrap;
 pub mod cli;
 pub mod config;
 pub mod crypto;
 pub mod daemon;
+pub mod datapath;
 pub mod election;
 pub mod health;
 pub mod import;
@@ -17,7 +17,10 @@ pub mod logging;
 pub mod model;
 pub mod net;
 pub mod peers;
-pub mod proxy;
+pub mod pool;
+pub mod runtime;
+pub mod sync;
 pub mod sys;
 pub mod text;
+pub mod vip;
 pub mod yaml;

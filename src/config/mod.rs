@@ -2,6 +2,7 @@
 
 mod fault;
 mod hints;
+mod identity;
 mod kubeadm;
 mod load;
 mod lookup;
@@ -15,6 +16,7 @@ mod values;
 mod write;
 
 pub use fault::Fault;
+pub use identity::Identity;
 pub use kubeadm::*;
 pub use load::{Loaded, MAX_FILE_BYTES, load, parse};
 pub use problem::{Problem, Report};

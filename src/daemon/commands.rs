@@ -212,7 +212,7 @@ impl Daemon {
     }
 
     fn outcome_of(&self, waiting: &Waiting) -> Option<Outcome> {
-        let report = self.keeper.as_ref()?.report();
+        let report = self.keeper.as_ref()?.snapshot();
         let me = &self.identity.name;
         let holder = report.holder.map(|address| self.name_of(address));
         let is_done = match waiting.to {

@@ -12,21 +12,21 @@ use tracing::{info, warn};
 
 use super::Options;
 use super::commands::Waiting;
-use super::identity::Identity;
 use super::interception::Upkeep;
-use super::keeper::{Keeper, Notice, Watchdog};
 use super::notify::Notifier;
 use super::overrides::Store;
 use super::reload::Reloader;
 use super::resets::Resets;
 use super::sharing::Sharing;
 use crate::config::Config;
+use crate::config::Identity;
+use crate::datapath::relay::Proxy;
 use crate::election::{self, Event};
 use crate::health::Prober;
 use crate::logging;
 use crate::model::{Request, Role};
 use crate::peers::{self, Message};
-use crate::proxy::Proxy;
+use crate::vip::{Instance, Notice};
 
 const TICK: Duration = Duration::from_millis(500);
 /// New connections reach the peers in batches this far apart.
@@ -39,9 +39,8 @@ pub(super) struct Daemon {
     pub configs: watch::Sender<Arc<Config>>,
     pub reloader: Reloader,
     pub proxy: Proxy,
-    pub relay_watch: Watchdog,
     /// Absent without a VIP, as are `role` and `resets`.
-    pub keeper: Option<Keeper>,
+    pub keeper: Option<Instance>,
     pub role: Option<Role>,
     pub resets: Option<Resets>,
     pub sharing: Sharing,
@@ -124,7 +123,7 @@ impl Daemon {
     }
 
     fn on_tick(&mut self) {
-        self.relay_watch.observe(self.proxy.progress());
+        self.proxy.watchdog().is_stalled(Instant::now());
         if self.reloader.has_changed() {
             self.reload();
         }
@@ -144,7 +143,7 @@ impl Daemon {
 
     fn on_notice(&mut self, notice: Notice) {
         match notice {
-            Notice::Changed(role) => {
+            Notice::Changed(crate::vip::Standing { role, .. }) => {
                 self.publish_view();
                 if self.role.replace(role) != Some(role) {
                     self.on_role(role);
@@ -172,7 +171,7 @@ impl Daemon {
 
     fn notify(&self, role: Role) {
         if let Some(keeper) = &self.keeper {
-            self.notifier.notify(role, &keeper.report().interface);
+            self.notifier.notify(role, &keeper.snapshot().interface);
         }
     }
 

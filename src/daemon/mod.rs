@@ -7,7 +7,6 @@ mod commands;
 mod control;
 mod identity;
 mod interception;
-mod keeper;
 mod notify;
 mod overrides;
 mod process;
@@ -37,7 +36,7 @@ pub struct Options {
 /// Runs until SIGTERM or SIGINT. An error means that it never started.
 pub fn run(options: Options) -> anyhow::Result<()> {
     process::prepare();
-    let runtime = process::runtime()?;
+    let runtime = crate::runtime::build()?;
     let outcome = runtime.block_on(async {
         let (daemon, inputs) = start::start(options)?;
         daemon.run(inputs).await;

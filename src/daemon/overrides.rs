@@ -7,9 +7,9 @@ use std::time::SystemTime;
 use tracing::warn;
 
 use crate::config::Config;
+use crate::datapath::relay::Proxy;
 use crate::model::Override;
 use crate::peers::Overrides;
-use crate::proxy::Proxy;
 
 const MAX_FILE_BYTES: usize = 1 << 20;
 

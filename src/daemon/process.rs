@@ -1,12 +1,9 @@
-//! Process-wide settings, and threads.
+//! Process-wide settings.
 
-use std::sync::mpsc;
-use std::thread::{self, JoinHandle};
+use std::thread::{self};
 use std::time::Duration;
 
-use anyhow::Context;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::runtime::{Builder, Runtime};
 
 use crate::{logging, sys};
 
@@ -41,35 +38,4 @@ pub fn abort_on_panic() {
         thread::sleep(PANIC_GRACE);
         std::process::abort()
     }));
-}
-
-pub(super) fn runtime() -> anyhow::Result<Runtime> {
-    let runtime = Builder::new_current_thread().enable_all().build();
-    runtime.context("cannot start an event loop; raise the limit on open files")
-}
-
-/// Starts a thread with a runtime of its own. There `prepare` opens the sockets, which belong to
-/// the runtime that they are opened in, and returns a result for the caller and the task to run.
-pub(super) fn spawn<T: Send + 'static, Task: Future<Output = ()>>(
-    name: &str,
-    prepare: impl FnOnce() -> anyhow::Result<(T, Task)> + Send + 'static,
-) -> anyhow::Result<(T, JoinHandle<()>)> {
-    let (answer, prepared) = mpsc::channel();
-    let run = move || {
-        let outcome = runtime().and_then(|runtime| {
-            runtime.block_on(async {
-                let (result, task) = prepare()?;
-                let _ = answer.send(Ok(result));
-                task.await;
-                Ok(())
-            })
-        });
-        if let Err(error) = outcome {
-            let _ = answer.send(Err(error));
-        }
-    };
-    let thread = thread::Builder::new().name(name.to_owned()).spawn(run);
-    let thread = thread
-        .with_context(|| format!("cannot start the {name} thread; raise the limit on threads"))?;
-    Ok((prepared.recv()??, thread))
 }

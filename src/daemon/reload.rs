@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use tracing::{info, warn};
 
-use super::identity::Identity;
+use crate::config::Identity;
 use crate::config::{self, Config, Loaded, Node, Report};
 use crate::model::{Alarm, AlarmKind, ReloadStatus};
 

@@ -4,9 +4,9 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use super::control::Daemon;
-use super::keeper::Report;
 use crate::logging;
 use crate::model::{BackendStatus, BackendView, NodeView, PeerStatus, Role, Status, VipStatus};
+use crate::vip::Snapshot;
 
 /// The election's thread turns at least twice a second.
 const ELECTION_STALL: Duration = Duration::from_secs(5);
@@ -14,7 +14,7 @@ const ELECTION_STALL: Duration = Duration::from_secs(5);
 impl Daemon {
     pub(super) fn status(&self) -> Status {
         let config = self.config();
-        let report = self.keeper.as_ref().map(|keeper| keeper.report());
+        let report = self.keeper.as_ref().map(|keeper| keeper.snapshot());
         let peers = self.sharing.statuses(&config);
         let mut alarms = report
             .as_ref()
@@ -33,7 +33,7 @@ impl Daemon {
             pid: std::process::id(),
             uptime_seconds: self.started.elapsed().as_secs(),
             port: config.port,
-            live: election_turns && !self.relay_watch.is_stalled(),
+            live: election_turns && !self.proxy.watchdog().is_stalled(std::time::Instant::now()),
             vip: report.map(|report| self.vip_status(report, &peers)),
             peers,
             turned_away: self.sharing.turned_away(),
@@ -45,7 +45,7 @@ impl Daemon {
         }
     }
 
-    fn vip_status(&self, report: Report, peers: &[PeerStatus]) -> VipStatus {
+    fn vip_status(&self, report: Snapshot, peers: &[PeerStatus]) -> VipStatus {
         let config = self.config();
         let says_so = peers.iter().find(|peer| {
             peer.view
@@ -81,7 +81,7 @@ impl Daemon {
         if !self.sharing.is_on() {
             return;
         }
-        let report = self.keeper.as_ref().map(|keeper| keeper.report());
+        let report = self.keeper.as_ref().map(|keeper| keeper.snapshot());
         let backend_view = |backend: BackendStatus| {
             let view = BackendView {
                 health: backend.health,

@@ -6,13 +6,13 @@ use std::net::IpAddr;
 use ring::digest::{SHA256, digest};
 use tokio::sync::mpsc;
 
-use super::identity::Identity;
+use crate::config::Identity;
 use crate::config::{Config, Node, Secret};
+use crate::datapath::relay::Proxy;
 use crate::model::{
     Alarm, AlarmKind, Caller, Channel, ClientConnection, NodeView, PeerStatus, StickEntry,
 };
 use crate::peers::{self, Listener, MAX_PEERS, Message, Peers};
-use crate::proxy::Proxy;
 use crate::sys;
 
 /// The most connections remembered for one peer. Past it, the others get no reset at a takeover.

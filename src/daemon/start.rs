@@ -8,19 +8,19 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, watch};
 use tracing::{info, warn};
 
+use super::Options;
 use super::control::{Daemon, Inputs};
-use super::identity::{self, Identity};
+use super::identity;
 use super::interception::Upkeep;
-use super::keeper::Keeper;
 use super::notify::Notifier;
 use super::overrides::Store;
 use super::reload::Reloader;
 use super::resets::Resets;
 use super::sharing::Sharing;
-use super::{Options, process};
+use crate::datapath::relay::{self, Entry, Proxy};
 use crate::health::{self, Prober};
 use crate::net::{self, Interception};
-use crate::proxy::{self, Entry, Proxy};
+use crate::vip::{Instance, Interface, Service};
 use crate::{admin, logging};
 
 const REQUEST_QUEUE: usize = 64;
@@ -36,8 +36,8 @@ pub(super) fn start(options: Options) -> anyhow::Result<(Daemon, Inputs)> {
         .iter()
         .for_each(|line| warn!("{line}"));
 
-    let identity = Identity::find(&config, options.node.as_deref())?;
-    let seat = identity.seat(&config)?;
+    let identity = identity::find(&config, options.node.as_deref())?;
+    let seat = Interface::find(&identity, &config)?;
     let secrets = config.read_secrets()?;
     let prober = Prober::new(&config.health_check)?;
     let listen = |kind| signal(kind).context("cannot listen for signals");
@@ -53,7 +53,7 @@ pub(super) fn start(options: Options) -> anyhow::Result<(Daemon, Inputs)> {
         true => Entry::Transparent,
         false => Entry::Port,
     };
-    let listeners = proxy::Listeners::open(&config, entry)?;
+    let listeners = relay::Listeners::open(&config, entry)?;
     let transparent = listeners.transparent_addresses();
     let proxy = Proxy::start(listeners, &config)?;
     let (peer_sender, peer_events) = mpsc::channel(PEER_EVENT_QUEUE);
@@ -83,11 +83,17 @@ pub(super) fn start(options: Options) -> anyhow::Result<(Daemon, Inputs)> {
         admin::words::counted(config.backends.len() as u64, "backend")
     );
     let (notice_sender, notices) = mpsc::unbounded_channel();
-    let keeper = seat
-        .map(|seat| Keeper::start(identity.clone(), seat, config, proxy.clone(), notice_sender));
+    let (relay, vips) = (proxy.clone(), config.vip_addresses());
+    let service = Service {
+        capacity: proxy.subscribe(),
+        watchdog: proxy.watchdog(),
+        before_release: Box::new(move || relay.reset_clients(&vips)),
+    };
+    let keeper =
+        seat.map(|seat| Instance::start(identity.clone(), seat, config, service, notice_sender));
     let keeper = keeper.transpose()?;
     let serve = admin::serve(admin_listeners, configs.subscribe(), request_sender);
-    let ((), admin) = process::spawn("admin", move || Ok(((), serve)))?;
+    let ((), admin) = crate::runtime::spawn("admin", move || Ok(((), serve)))?;
     tokio::spawn(health::run(prober, configs.subscribe(), proxy.clone()));
 
     let daemon = Daemon {
@@ -98,7 +104,6 @@ pub(super) fn start(options: Options) -> anyhow::Result<(Daemon, Inputs)> {
         configs,
         reloader,
         proxy,
-        relay_watch: Default::default(),
         keeper,
         role: None,
         sharing,

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use kubeha_lb::config::{Backend, Config, OneOrMany};
+use kubeha_lb::datapath::relay::{Entry, Listeners, Proxy};
 use kubeha_lb::model::{ClientConnection, StickEntry};
-use kubeha_lb::proxy::{Entry, Listeners, Proxy};
 
 use crate::lab::{Host, eventually};
 use crate::rig::{self, NAMES, SERVICE, Server, Session, backend_address, client_address};
@@ -129,8 +129,13 @@ fn a_departing_vips_clients_are_reset_queued_ones_too_and_no_others() {
 #[test]
 fn an_idle_relay_shows_progress_and_no_capacity_before_its_checks() {
     let node = Embedded::start();
-    let start = node.proxy.progress();
-    eventually("it turns twice", || node.proxy.progress() >= start + 2);
+    let (watchdog, start) = (node.proxy.watchdog(), std::time::Instant::now());
+    let mut checks =
+        (0..).map(|count| watchdog.is_stalled(start + kubeha_lb::pool::HEARTBEAT * count));
+    for _ in 0..2 {
+        assert!(checks.by_ref().take(10_000).any(|is_stalled| is_stalled));
+        eventually("every worker turns", || checks.next() == Some(false));
+    }
     assert_eq!(node.proxy.capacity(), None);
 }
 

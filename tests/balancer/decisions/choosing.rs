@@ -1,8 +1,8 @@
 use std::time::Duration;
 
-use kubeha_lb::balance::{Choice, Client};
 use kubeha_lb::config::{Balance, Config, Period};
 use kubeha_lb::model::{AdminState, Capacity, Health, StickEntry};
+use kubeha_lb::pool::{Choice, Client};
 use proptest::prelude::*;
 
 use super::{Pool, ip, seeded};

@@ -1,5 +1,5 @@
-use kubeha_lb::balance::Cause;
 use kubeha_lb::model::{AdminState, Health};
+use kubeha_lb::pool::Cause;
 
 use super::Pool;
 

@@ -9,9 +9,9 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use kubeha_lb::balance::{Balancer, Cause, Choice, Client, Target};
 use kubeha_lb::config::{Backend, Config};
 use kubeha_lb::model::{AdminState, CheckReport, Health, Override};
+use kubeha_lb::pool::{Balancer, Cause, Choice, Client, Target};
 use proptest::test_runner::{Config as Cases, RngSeed};
 
 use crate::rig::backend_address;

@@ -1,6 +1,6 @@
 use std::time::{Duration, Instant};
 
-use kubeha_lb::balance::{BackendId, StickTable};
+use kubeha_lb::pool::{BackendId, StickTable};
 use proptest::prelude::*;
 
 use super::{ip, seeded};

@@ -15,13 +15,11 @@ use super::screen::{Rejected, own_advert, screen};
 use super::timer::Timer;
 use super::wire::{Heard, Wire};
 use super::witness::Witness;
-use super::{Notice, Order, Report, Watchdog};
-use crate::config::Config;
-use crate::daemon::identity::{Identity, Seat};
+use super::{Interface, Notice, Order, Service, Snapshot, Standing};
+use crate::config::{Config, Identity};
 use crate::election::{Action, Election, Event, Rank, Settings, Speaker, Unfit};
 use crate::model::{AlarmKind, Capacity, Role};
 use crate::net::{self, Advert, Malformed};
-use crate::proxy::Proxy;
 
 const UPKEEP: Duration = Duration::from_millis(500);
 /// Upkeep is done this much early if the thread is awake anyway.
@@ -43,36 +41,36 @@ pub(super) struct Driver {
     wire: Wire,
     witness: Witness,
     findings: mpsc::UnboundedReceiver<Event>,
-    proxy: Proxy,
+    service: Service,
     /// Each connected peer's priority. It counts as a node even if `nodes` lacks it, as in a rollout.
     peers: BTreeMap<IpAddr, u8>,
     /// The other nodes, listed or connected.
     nodes: Vec<IpAddr>,
     capacity: Option<Capacity>,
     link_is_usable: bool,
-    relay_watch: Watchdog,
+    is_stalled: bool,
     refused_until: Option<Instant>,
     unfit: Option<Unfit>,
     forbidden_advert: Option<String>,
     has_sighted_stranger: bool,
     alarms: Alarms,
-    report: watch::Sender<Report>,
+    report: watch::Sender<Snapshot>,
     notices: mpsc::UnboundedSender<Notice>,
 }
 
 impl Driver {
     pub fn open(
         identity: Identity,
-        seat: Seat,
+        interface: Interface,
         config: Arc<Config>,
-        proxy: Proxy,
+        service: Service,
         notices: mpsc::UnboundedSender<Notice>,
     ) -> anyhow::Result<Self> {
         let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), NICENESS);
         let (finder, findings) = mpsc::unbounded_channel();
-        let witness = Witness::new(seat.address, finder)?;
+        let witness = Witness::new(interface.address, finder)?;
         let timer = Timer::open().context("cannot make a timer; raise the limit on open files")?;
-        let mut wire = Wire::open(seat, config.vip.to_vec())?;
+        let mut wire = Wire::open(interface, config.vip.to_vec())?;
         let nodes: Vec<IpAddr> = identity
             .others(&config)
             .map(|node| node.address.0)
@@ -83,7 +81,7 @@ impl Driver {
         }
         let now = Instant::now();
         let election = Election::new(now, settings(&identity, &config, &wire, &BTreeMap::new()));
-        let report = watch::Sender::new(Report {
+        let report = watch::Sender::new(Snapshot {
             written: now,
             role: election.role(),
             role_since: now,
@@ -98,7 +96,11 @@ impl Driver {
             adverts_rejected: Rejected::labels().map(|label| (label, 0)).collect(),
             alarms: Vec::new(),
         });
-        let _ = notices.send(Notice::Changed(election.role()));
+        let _ = notices.send(Notice::Changed(Standing {
+            role: election.role(),
+            holder: election.holder(),
+            leaving: election.is_leaving(),
+        }));
         Ok(Self {
             identity,
             config,
@@ -107,12 +109,12 @@ impl Driver {
             wire,
             witness,
             findings,
-            proxy,
+            service,
             peers: BTreeMap::new(),
             nodes,
             capacity: None,
             link_is_usable,
-            relay_watch: Watchdog::default(),
+            is_stalled: false,
             refused_until: None,
             unfit: None,
             forbidden_advert: None,
@@ -123,7 +125,7 @@ impl Driver {
         })
     }
 
-    pub fn subscribe(&self) -> watch::Receiver<Report> {
+    pub fn subscribe(&self) -> watch::Receiver<Snapshot> {
         self.report.subscribe()
     }
 
@@ -180,12 +182,12 @@ impl Driver {
     }
 
     fn upkeep(&mut self) {
-        self.relay_watch.observe(self.proxy.progress());
+        self.is_stalled = self.service.watchdog.is_stalled(Instant::now());
         let advice =
             "the relay has stopped making progress, so this node won't hold the VIP; restart it";
         self.alarms.set(
             AlarmKind::RelayStalled,
-            self.relay_watch.is_stalled().then(|| advice.into()),
+            self.is_stalled.then(|| advice.into()),
         );
         if self
             .refused_until
@@ -205,17 +207,14 @@ impl Driver {
 
     /// Tells the election what has changed in the backends and in this node's fitness.
     async fn tell_condition(&mut self) {
-        if let Some(capacity) = self
-            .proxy
-            .capacity()
-            .filter(|now| Some(*now) != self.capacity)
-        {
+        let capacity = *self.service.capacity.borrow();
+        if let Some(capacity) = capacity.filter(|now| Some(*now) != self.capacity) {
             self.capacity = Some(capacity);
             self.tell(Event::Capacity(capacity)).await;
         }
         let unfit = [
             (!self.link_is_usable).then_some(Unfit::LinkDown),
-            self.relay_watch.is_stalled().then_some(Unfit::RelayStalled),
+            self.is_stalled.then_some(Unfit::RelayStalled),
             self.refused_until.map(|_| Unfit::KernelRefused),
         ];
         let unfit = unfit.into_iter().flatten().next();
@@ -363,11 +362,7 @@ impl Driver {
                 );
             }
             Action::Release => {
-                let _ = timeout(
-                    RESET_PATIENCE,
-                    self.proxy.reset_clients(&self.config.vip_addresses()),
-                )
-                .await;
+                let _ = timeout(RESET_PATIENCE, (self.service.before_release)()).await;
                 if let Err(error) = self.wire.release() {
                     warn!("{error}; its lease ends within 4 s");
                 }
@@ -446,7 +441,11 @@ impl Driver {
             }
         });
         if is_news && !election.has_stopped() {
-            let _ = self.notices.send(Notice::Changed(role));
+            let _ = self.notices.send(Notice::Changed(Standing {
+                role: election.role(),
+                holder: election.holder(),
+                leaving: election.is_leaving(),
+            }));
         }
     }
 }

@@ -12,7 +12,7 @@ use socket2::{Domain, Socket, Type};
 use super::context::{Context, Leg};
 use super::ending::Rejection;
 use super::side::Side;
-use crate::balance::{BackendId, Choice, Client, ConnectError, Target};
+use crate::pool::{BackendId, Choice, Client, ConnectError, Target};
 
 /// How long an attempt runs alone: far above a LAN's round trip, far below a resent SYN's 1 s.
 const RACE_DELAY: Duration = Duration::from_millis(50);

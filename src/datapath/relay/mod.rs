@@ -10,13 +10,13 @@ mod context;
 mod descriptors;
 mod dial;
 mod door;
+mod duplex;
 mod ending;
 mod flow;
 mod gather;
 mod journal;
 mod listeners;
 mod pipes;
-mod relay;
 mod shared;
 mod side;
 mod visitor;
@@ -24,7 +24,7 @@ mod worker;
 
 use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::thread::{self, Thread};
 use std::time::Instant;
@@ -35,13 +35,13 @@ use tokio::sync::oneshot;
 pub use clock::HEARTBEAT;
 pub use listeners::{Entry, Listeners};
 
-use crate::balance::{Balancer, Stuck};
 use crate::config::{Backend, Config};
 use crate::health::Observer;
 use crate::model::{
     BackendStatus, Capacity, Changes, CheckReport, ClientConnection, FrontendStatus, Override,
     StickEntry,
 };
+use crate::pool::{Balancer, Stuck};
 use ending::Rejection;
 use shared::{Departure, Mailbox, Order, Settings, Shared, lock};
 use worker::Worker;
@@ -65,6 +65,7 @@ impl Proxy {
     fn spawn(listeners: Listeners, config: &Config) -> std::io::Result<Self> {
         let cores = || thread::available_parallelism().map_or(1, usize::from);
         let threads = config.threads.map_or_else(cores, usize::from).max(1);
+        let watchdog = Arc::new(crate::pool::Watchdog::default());
         let shared = Arc::new(Shared {
             balancer: Mutex::new(Balancer::new(config, Instant::now())),
             capacity: Default::default(),
@@ -73,9 +74,9 @@ impl Proxy {
             journal: Default::default(),
             pipes: Default::default(),
             places: listeners.places,
-            round: AtomicU64::new(1),
+            watchdog: watchdog.clone(),
             workers: (0..threads)
-                .map(|_| Mailbox::new())
+                .map(|_| Mailbox::new(watchdog.register()))
                 .collect::<Result<_, _>>()?,
         });
         let for_clock = shared.clone();
@@ -137,22 +138,15 @@ impl Proxy {
 
     /// What the checks say the backends offer; `None` until their first results. Takes no lock.
     pub fn capacity(&self) -> Option<Capacity> {
-        self.shared.capacity.get()
+        *self.shared.capacity.borrow()
     }
 
-    /// A number that grows only when every worker has turned since it last grew. While all is
-    /// well, calls a [`HEARTBEAT`] apart see it grow. Takes no lock and makes no system call.
-    pub fn progress(&self) -> u64 {
-        let shared = &self.shared;
-        let round = shared.round.load(Relaxed);
-        if shared
-            .workers
-            .iter()
-            .all(|one| one.seen_round.load(Relaxed) == round)
-        {
-            shared.round.fetch_max(round + 1, Relaxed);
-        }
-        shared.round.load(Relaxed)
+    pub fn watchdog(&self) -> Arc<crate::pool::Watchdog> {
+        self.shared.watchdog.clone()
+    }
+
+    pub fn subscribe(&self) -> tokio::sync::watch::Receiver<Option<Capacity>> {
+        self.shared.capacity.subscribe()
     }
 
     /// Returns whether there is such a backend. The override lasts as long as the name does.
@@ -260,7 +254,9 @@ impl Observer for Proxy {
         let mut balancer = lock(&self.shared.balancer);
         let changed = balancer.report(backend, report, Instant::now());
         if let Some(capacity) = balancer.capacity() {
-            self.shared.capacity.set(capacity);
+            self.shared
+                .capacity
+                .send_if_modified(|old| old.replace(capacity) != Some(capacity));
         }
         drop(balancer);
         if changed {

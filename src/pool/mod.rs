@@ -4,6 +4,7 @@
 mod algorithm;
 mod choice;
 mod drain;
+mod liveness;
 mod member;
 mod rebalance;
 mod stick;
@@ -13,6 +14,7 @@ use std::time::{Duration, Instant};
 
 pub use choice::{Choice, Client};
 pub use drain::{Cause, Eviction};
+pub use liveness::{HEARTBEAT, Heartbeat, Watchdog};
 pub use member::{BackendId, ConnectError, Target};
 pub use stick::{StickTable, Stuck};
 

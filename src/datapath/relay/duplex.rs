@@ -13,7 +13,7 @@ use super::gather::{Gathering, Pace};
 use super::listeners::KEEPALIVE;
 use super::side::Side;
 use super::visitor::Served;
-use crate::balance::Target;
+use crate::pool::Target;
 
 pub(super) struct Relay {
     pub backend: Side,

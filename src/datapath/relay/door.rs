@@ -17,7 +17,7 @@ use super::ending::{Ending, Rejection};
 use super::listeners::BACKLOG;
 use super::shared::Order;
 use super::visitor::{Served, Visitor};
-use crate::balance::{Choice, Client, Target};
+use crate::pool::{Choice, Client, Target};
 
 /// The most clients accepted before open connections get their turn.
 const BURST: usize = 64;

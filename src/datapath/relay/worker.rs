@@ -20,7 +20,7 @@ use super::ending::{Ending, Rejection};
 use super::flow::SCRATCH_BYTES;
 use super::shared::{Departure, Mailbox, Order, Settings, Shared};
 use super::visitor::Visitor;
-use crate::balance::{Cause, Client, Eviction, Target};
+use crate::pool::{Cause, Client, Eviction, Target};
 
 const EVENTS_PER_TURN: usize = 256;
 
@@ -249,8 +249,7 @@ impl Worker {
     }
 
     fn tidy(&mut self) {
-        let round = self.context.shared.round.load(Relaxed);
-        self.mailbox().seen_round.store(round, Relaxed);
+        self.mailbox().heartbeat.beat();
 
         let connections = &mut self.connections;
         self.recent.retain(|slot| {

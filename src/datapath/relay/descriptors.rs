@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use rustix::process::{Resource, getrlimit};
 
-use crate::balance::Client;
+use crate::pool::Client;
 
 /// The size of the reserve, unless that is over a quarter of the open-file limit.
 const RESERVE: u64 = 512;

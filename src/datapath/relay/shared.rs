@@ -3,7 +3,7 @@
 use std::io;
 use std::net::IpAddr;
 use std::os::fd::OwnedFd;
-use std::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -16,9 +16,9 @@ use super::journal::Journal;
 use super::listeners::Places;
 use super::pipes::Pipes;
 use super::visitor::Visitor;
-use crate::balance::{Balancer, Eviction, Target};
 use crate::config::Config;
 use crate::model::Capacity;
+use crate::pool::{Balancer, Eviction, Target};
 
 /// A panic ends the process, so nobody sees what a poisoned lock guards for long.
 pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -84,17 +84,16 @@ pub(super) struct Mailbox {
     /// Polled edge-triggered, so it never needs reading.
     pub bell: OwnedFd,
     pub connections: AtomicUsize,
-    /// The last round of [`Shared::round`] in which the worker turned.
-    pub seen_round: AtomicU64,
+    pub heartbeat: crate::pool::Heartbeat,
 }
 
 impl Mailbox {
-    pub fn new() -> io::Result<Self> {
+    pub fn new(heartbeat: crate::pool::Heartbeat) -> io::Result<Self> {
         Ok(Self {
             orders: Mutex::default(),
             bell: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
             connections: AtomicUsize::new(0),
-            seen_round: AtomicU64::new(0),
+            heartbeat,
         })
     }
 
@@ -126,32 +125,15 @@ pub(super) struct Counters {
     pub rejected: [AtomicU64; Rejection::ALL.len()],
 }
 
-/// An `Option<Capacity>` that is read without a lock.
-#[derive(Default)]
-pub(super) struct CapacityCell(AtomicU8);
-
-impl CapacityCell {
-    const VALUES: [Capacity; 3] = [Capacity::None, Capacity::Answering, Capacity::Ready];
-
-    pub fn set(&self, capacity: Capacity) {
-        self.0.store(capacity as u8 + 1, SeqCst);
-    }
-
-    pub fn get(&self) -> Option<Capacity> {
-        let index = self.0.load(SeqCst).checked_sub(1)?;
-        Some(Self::VALUES[usize::from(index)])
-    }
-}
-
 pub(super) struct Shared {
     pub balancer: Mutex<Balancer>,
-    pub capacity: CapacityCell,
+    pub capacity: tokio::sync::watch::Sender<Option<Capacity>>,
     pub counters: Counters,
     pub descriptors: Descriptors,
     pub journal: Journal,
     pub pipes: Pipes,
     pub places: Places,
-    pub round: AtomicU64,
+    pub watchdog: Arc<crate::pool::Watchdog>,
     /// The first worker also accepts.
     pub workers: Vec<Mailbox>,
 }

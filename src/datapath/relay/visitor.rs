@@ -9,8 +9,8 @@ use socket2::Socket;
 use super::ending::Ending;
 use super::shared::{Settings, Shared};
 use super::side::Side;
-use crate::balance::Client;
 use crate::model::{ClientConnection, WITNESS_PORTS};
+use crate::pool::Client;
 
 /// The most probes that are exempt from the limits at once. Any more count as regular clients.
 const MAX_WITNESSES: usize = 1024;

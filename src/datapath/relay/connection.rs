@@ -7,10 +7,10 @@ use rustix::event::epoll::EventFlags;
 
 use super::context::{Context, Leg};
 use super::dial::Dial;
+use super::duplex::Relay;
 use super::ending::Ending;
-use super::relay::Relay;
 use super::visitor::{Served, Visitor, reset_on_close};
-use crate::balance::Target;
+use crate::pool::Target;
 
 pub(super) struct Connection {
     pub visitor: Visitor,

@@ -1,6 +1,6 @@
 //! Why a client's connection ended.
 
-use crate::balance::Cause;
+use crate::pool::Cause;
 
 /// Why a client got no backend.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -2,9 +2,9 @@
 
 mod alarms;
 mod driver;
+mod interface;
 mod screen;
 mod timer;
-mod watchdog;
 mod wire;
 mod witness;
 
@@ -13,20 +13,28 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{mpsc, oneshot, watch};
 
 use self::driver::Driver;
-pub(super) use self::watchdog::Watchdog;
-use super::identity::{Identity, Seat};
-use super::process;
-use crate::config::Config;
+pub use self::interface::Interface;
+use crate::config::{Config, Identity};
 use crate::election::{Event, Mac, Reason};
-use crate::model::{Alarm, Role};
-use crate::proxy::Proxy;
+use crate::model::{Alarm, Capacity, Role};
+use crate::pool::Watchdog;
 
-pub(super) struct Keeper {
+/// What is served on the VIP, as far as the election has to know.
+pub struct Service {
+    /// What the API's backends offer; `None` until their first checks.
+    pub capacity: watch::Receiver<Option<Capacity>>,
+    pub watchdog: Arc<Watchdog>,
+    /// Called before the VIP is deleted. The receiver resolves once no client would be left hanging.
+    pub before_release: Box<dyn Fn() -> oneshot::Receiver<()> + Send>,
+}
+
+/// A handle on the election's thread: what keepalived calls a `vrrp_instance`.
+pub struct Instance {
     orders: mpsc::UnboundedSender<Order>,
-    report: watch::Receiver<Report>,
+    report: watch::Receiver<Snapshot>,
 }
 
 enum Order {
@@ -36,9 +44,9 @@ enum Order {
 
 /// What the rest of the daemon has to act on.
 #[derive(Debug, Clone, Copy)]
-pub(super) enum Notice {
+pub enum Notice {
     /// The role, the holder or the will to hold has changed, and the host is as the role says.
-    Changed(Role),
+    Changed(Standing),
     AskToTakeOver(IpAddr),
     HandoverFailed,
     ContestWon,
@@ -46,8 +54,16 @@ pub(super) enum Notice {
     Stopped,
 }
 
+/// Where this node stands in the election.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Standing {
+    pub role: Role,
+    pub holder: Option<IpAddr>,
+    pub leaving: bool,
+}
+
 #[derive(Debug, Clone)]
-pub(super) struct Report {
+pub struct Snapshot {
     pub written: Instant,
     pub role: Role,
     pub role_since: Instant,
@@ -63,18 +79,18 @@ pub(super) struct Report {
     pub alarms: Vec<Alarm>,
 }
 
-impl Keeper {
+impl Instance {
     /// Clears a leftover VIP, and joins the election as a backup.
     pub fn start(
         identity: Identity,
-        seat: Seat,
+        interface: Interface,
         config: Arc<Config>,
-        proxy: Proxy,
+        service: Service,
         notices: mpsc::UnboundedSender<Notice>,
     ) -> anyhow::Result<Self> {
         let (orders, inbox) = mpsc::unbounded_channel();
-        let (report, _) = process::spawn("election", move || {
-            let driver = Driver::open(identity, seat, config, proxy, notices)?;
+        let (report, _) = crate::runtime::spawn("election", move || {
+            let driver = Driver::open(identity, interface, config, service, notices)?;
             Ok((driver.subscribe(), driver.run(inbox)))
         })?;
         Ok(Self { orders, report })
@@ -89,7 +105,7 @@ impl Keeper {
         let _ = self.orders.send(Order::Configure(config));
     }
 
-    pub fn report(&self) -> Report {
+    pub fn snapshot(&self) -> Snapshot {
         self.report.borrow().clone()
     }
 }

@@ -3,8 +3,8 @@
 use std::io::ErrorKind;
 use std::net::IpAddr;
 
+use super::Interface;
 use crate::config::Vip;
-use crate::daemon::identity::Seat;
 use crate::election::timing::LEASE;
 use crate::net::{
     self, Advert, Events, Link, Malformed, NeighbourSocket, Netlink, Sighting, VrrpSocket,
@@ -34,11 +34,11 @@ pub(super) enum Heard {
 }
 
 impl Wire {
-    pub fn open(seat: Seat, vips: Vec<Vip>) -> net::Result<Self> {
-        let (netlink, events) = (Netlink::open()?, Events::open(&seat.link)?);
+    pub fn open(interface: Interface, vips: Vec<Vip>) -> net::Result<Self> {
+        let (netlink, events) = (Netlink::open()?, Events::open(&interface.link)?);
         Ok(Self {
-            address: seat.address,
-            link: seat.link,
+            address: interface.address,
+            link: interface.link,
             vips,
             netlink,
             events,

@@ -1,0 +1,3 @@
+//! The ways in which clients' bytes reach a backend.
+
+pub mod relay;

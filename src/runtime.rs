@@ -1,0 +1,38 @@
+//! Threads that each have an event loop of their own.
+
+use std::sync::mpsc;
+use std::thread::{self, JoinHandle};
+
+use anyhow::Context;
+use tokio::runtime::{Builder, Runtime};
+
+pub fn build() -> anyhow::Result<Runtime> {
+    let runtime = Builder::new_current_thread().enable_all().build();
+    runtime.context("cannot start an event loop; raise the limit on open files")
+}
+
+/// Starts a thread with a runtime of its own. There `prepare` opens the sockets, which belong to
+/// the runtime that they are opened in, and returns a result for the caller and the task to run.
+pub fn spawn<T: Send + 'static, Task: Future<Output = ()>>(
+    name: &str,
+    prepare: impl FnOnce() -> anyhow::Result<(T, Task)> + Send + 'static,
+) -> anyhow::Result<(T, JoinHandle<()>)> {
+    let (answer, prepared) = mpsc::channel();
+    let run = move || {
+        let outcome = build().and_then(|runtime| {
+            runtime.block_on(async {
+                let (result, task) = prepare()?;
+                let _ = answer.send(Ok(result));
+                task.await;
+                Ok(())
+            })
+        });
+        if let Err(error) = outcome {
+            let _ = answer.send(Err(error));
+        }
+    };
+    let thread = thread::Builder::new().name(name.to_owned()).spawn(run);
+    let thread = thread
+        .with_context(|| format!("cannot start the {name} thread; raise the limit on threads"))?;
+    Ok((prepared.recv()??, thread))
+}
