@@ -1,4 +1,4 @@
-//! Reads text files as people save them.
+//! Text from outside: files as people save them, and strings made safe to show.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -36,6 +36,18 @@ pub fn decode(bytes: &[u8]) -> String {
 fn decode_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> String {
     let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
     String::from_utf16_lossy(&units)
+}
+
+/// Spells out whatever could start a line, drive a terminal or reverse the text around it.
+pub fn printable(text: &str) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for c in text.chars() {
+        match c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            true => safe.extend(c.escape_default()),
+            false => safe.push(c),
+        }
+    }
+    safe
 }
 
 #[cfg(test)]

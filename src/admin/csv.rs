@@ -4,8 +4,8 @@
 use std::collections::HashMap;
 
 use crate::config::{Balance, Config};
-use crate::logging::printable;
 use crate::model::{AdminState, BackendStatus, Health, Status};
+use crate::text::printable;
 
 /// The frontend and the backend share a name, as those of a `listen` section do.
 pub const PROXY_NAME: &str = "kubeha-lb";

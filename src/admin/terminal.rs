@@ -4,7 +4,7 @@ use std::io::IsTerminal;
 
 use super::overview::{Overview, Tone};
 use super::words;
-use crate::logging::printable;
+use crate::text::printable;
 
 const EVENTS_SHOWN: usize = 5;
 

@@ -12,8 +12,8 @@ use crate::admin::control::{Call, Client};
 use crate::admin::overview::Holder;
 use crate::admin::words::counted;
 use crate::config::Period;
-use crate::logging::printable;
 use crate::model::{AdminState, Channel, Status};
+use crate::text::printable;
 
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
 

@@ -106,8 +106,8 @@ fn quote(body: &[u8]) -> String {
     if text.is_empty() {
         text = body.trim().lines().next().unwrap_or_default().into();
     }
-    let printable = |c: char| if matches!(c, ' '..='~') { c } else { '?' };
-    let text: String = text.chars().take(MAX_QUOTE_CHARS).map(printable).collect();
+    let to_ascii = |c: char| if matches!(c, ' '..='~') { c } else { '?' };
+    let text: String = text.chars().take(MAX_QUOTE_CHARS).map(to_ascii).collect();
     if text.is_empty() {
         text
     } else {

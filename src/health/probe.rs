@@ -114,7 +114,7 @@ impl Prober {
         let certificate = chain.first().map(|leaf| leaf.to_vec());
         let finding = if let Err(error) = self.tls.verify(chain, &name) {
             let fix = "renew its certificate, or correct `healthCheck.caFile`";
-            Finding::bad_answer("L6RSP", format!("{}; {fix}", printable(&error)))
+            Finding::bad_answer("L6RSP", format!("{}; {fix}", describe_tls_error(&error)))
         } else if self.settings.kind == CheckKind::Tls {
             Finding::new(Verdict::Ready, "L6OK", "it completes a TLS handshake")
         } else {
@@ -141,8 +141,8 @@ fn server_name(endpoint: &Endpoint, address: SocketAddr) -> ServerName<'static> 
     name.unwrap_or_else(|| address.ip().into())
 }
 
-/// A certificate's names appear in the errors about it.
-fn printable(error: &rustls::Error) -> String {
+/// Short and in plain ASCII, since a certificate's names appear in the errors about it.
+fn describe_tls_error(error: &rustls::Error) -> String {
     let text = error.to_string();
     let safe = text.chars().filter(|c| matches!(c, ' '..='~'));
     safe.take(300).collect()
@@ -199,7 +199,7 @@ async fn handshake_failure(address: SocketAddr, error: &io::Error, deadline: Ins
             ..Finding::bad_answer("L6RSP", reason)
         };
     }
-    let error = printable(error);
+    let error = describe_tls_error(error);
     let reason = format!("the TLS handshake failed: {error}; check that this is an apiserver");
     Finding::bad_answer("L6RSP", reason)
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::{MAX_WARNINGS, variables};
+use crate::text::printable;
 
 const LONGEST_MESSAGE: usize = 600;
 
@@ -46,11 +47,13 @@ pub struct Warning {
 
 impl Warning {
     fn new(place: Option<&Place>, cause: &str, fix: &str) -> Self {
+        // Messages quote the files, whose text may be long and must not act on a terminal.
+        let shown = |text: &str| printable(&String::from_iter(text.chars().take(LONGEST_MESSAGE)));
         Self {
-            file: place.map(|place| printable(&place.file)),
+            file: place.map(|place| shown(&place.file)),
             line: place.map(|place| place.line),
-            cause: printable(cause),
-            fix: printable(fix),
+            cause: shown(cause),
+            fix: shown(fix),
         }
     }
 }
@@ -62,18 +65,6 @@ impl fmt::Display for Warning {
         }
         write!(formatter, "{}\n  help: {}", self.cause, self.fix)
     }
-}
-
-/// Messages quote the files, whose text must not act on a terminal.
-fn printable(text: &str) -> String {
-    let mut shown = String::new();
-    for character in text.chars().take(LONGEST_MESSAGE) {
-        match character.is_control() {
-            true => shown.extend(character.escape_default()),
-            false => shown.push(character),
-        }
-    }
-    shown
 }
 
 #[derive(Debug, Clone, Default)]

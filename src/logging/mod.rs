@@ -17,7 +17,6 @@ use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
 use self::outbox::{Outbox, Source};
 use self::record::Record;
-pub use self::record::printable;
 use crate::config::LogFormat;
 use crate::model::LogEvent;
 

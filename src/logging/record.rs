@@ -10,6 +10,7 @@ use tracing::{Event, Level};
 use super::ACCESS_TARGET;
 use crate::config::LogFormat;
 use crate::model::LogEvent;
+use crate::text::printable;
 
 /// A longer message or field is cut short.
 const MAX_TEXT_BYTES: usize = 4096;
@@ -119,18 +120,6 @@ impl Visit for Record {
     fn record_bool(&mut self, field: &Field, value: bool) {
         self.fields.push((field.name(), value.into()));
     }
-}
-
-/// Spells out whatever could start a line, drive a terminal or reverse the text around it.
-pub fn printable(text: &str) -> String {
-    let mut safe = String::with_capacity(text.len());
-    for c in text.chars() {
-        match c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
-            true => safe.extend(c.escape_default()),
-            false => safe.push(c),
-        }
-    }
-    safe
 }
 
 #[cfg(test)]

@@ -8,8 +8,9 @@ use super::{Call, Order, Reply};
 use crate::admin::csv::{self, PROXY_ID, PROXY_NAME};
 use crate::admin::link::Link;
 use crate::config::Config;
-use crate::logging::{self, printable};
+use crate::logging;
 use crate::model::{AdminState, Channel, Command, Health, Status};
+use crate::text::printable;
 
 pub async fn call(link: &Link, call: Result<Call, String>) -> Reply {
     let command = match call {

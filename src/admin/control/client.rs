@@ -11,8 +11,8 @@ use socket2::{Domain, SockAddr, Socket, Type};
 use super::{Call, Reply};
 use crate::admin::link::{COMMAND_TIMEOUT, STATUS_TIMEOUT};
 use crate::config::{self, Admin};
-use crate::logging::printable;
 use crate::model::Status;
+use crate::text::printable;
 
 const MAX_REPLY_BYTES: u64 = 64 << 20;
 /// Added to the daemon's own limits, so that its explanation arrives before we give up.

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::Serialize;
 
 use crate::config;
-use crate::logging::printable;
+use crate::text::printable;
 
 /// The JSON names are for scripts, and can never change.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
