@@ -1,9 +1,6 @@
 //! Three real kubeha-lb nodes in private network namespaces lose the holder of their VIP.
 //! Run it with scripts/demo.
 
-#[path = "../tests/lab/mod.rs"]
-mod lab;
-
 use std::time::Instant;
 
 use anyhow::Context;

@@ -7,12 +7,12 @@ use std::io;
 use std::net::SocketAddr;
 use std::thread::JoinHandle;
 
+use lab::Host;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::sync::oneshot;
 use tokio_rustls::TlsAcceptor;
 
-use crate::lab::{self, Host};
 use crate::load;
 
 pub const REQUEST_BYTES: usize = 512;

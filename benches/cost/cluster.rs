@@ -4,11 +4,11 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use lab::{Cluster, ControlPlane, Node, eventually};
 use serde_json::json;
 
 use crate::backend::Backends;
 use crate::contender::{Contender, Kind, forget_closed_connections};
-use crate::lab::{self, Cluster, ControlPlane, Node, eventually};
 use crate::plan::Plan;
 use crate::report::{self, heading, row};
 use crate::series::{Series, interleave};

@@ -6,10 +6,10 @@ use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use lab::{Host, Lab, Process, eventually};
 use serde_json::json;
 
 use crate::backend::Backends;
-use crate::lab::{self, Host, Lab, Process, eventually};
 use crate::machine;
 
 const NGINX_STREAM_MODULE: &str = "/usr/lib/nginx/modules/ngx_stream_module.so";

@@ -5,6 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use lab::PATIENCE;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::runtime::Runtime;
@@ -12,7 +13,6 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use crate::backend::{REQUEST_BYTES, Reply};
-use crate::lab::PATIENCE;
 
 /// The pause between the requests whose latency is measured.
 const PACE: Duration = Duration::from_micros(500);

@@ -5,10 +5,9 @@ use std::process::Command;
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use lab::Process;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
-
-use crate::lab::{self, Process};
 
 /// The load's core and the proxy's.
 static CORES: LazyLock<[usize; 2]> = LazyLock::new(|| {

@@ -3,9 +3,6 @@
 //! `scripts/bench-cost [PART…] [--rounds=N] [--against=BINARY]`; docs/benchmarks.md gives the
 //! method.
 
-#[path = "../../tests/lab/mod.rs"]
-mod lab;
-
 mod backend;
 mod cluster;
 mod contender;

@@ -5,9 +5,10 @@ use std::net::{SocketAddr, TcpStream};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use lab::Signal;
+
 use crate::backend::{BULK_BYTES, Reply};
 use crate::contender::{Arena, Contender, Kind};
-use crate::lab::Signal;
 use crate::load::{self, Clients};
 use crate::plan::Plan;
 use crate::series::{Series, interleave, quantile};

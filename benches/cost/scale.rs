@@ -11,7 +11,6 @@ use kubeha_lb::config::Config;
 
 use crate::backend::Reply;
 use crate::contender::{Arena, Contender, Kind};
-use crate::lab;
 use crate::load::{self, Clients};
 use crate::machine;
 use crate::plan::Plan;

@@ -1,6 +1,7 @@
 //! What goes wrong.
 
-use crate::lab::Signal;
+use lab::Signal;
+
 use crate::setup::{Deployment, Setup};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]

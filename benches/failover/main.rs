@@ -1,9 +1,6 @@
 //! What a client sees in each fault, with kubeha-lb and with real haproxy and keepalived.
 //! docs/failover.md has the method. Run it with scripts/bench-failover.
 
-#[path = "../../tests/lab/mod.rs"]
-mod lab;
-
 mod fault;
 mod setup;
 mod table;
@@ -13,7 +10,6 @@ use std::sync::Mutex;
 use std::thread;
 
 use clap::{Parser, ValueEnum};
-
 use fault::Fault;
 use setup::Setup;
 

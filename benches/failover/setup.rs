@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::lab::{self, Cluster, Host, INTERFACE, Node, Process, VIP};
+use lab::{Cluster, Host, INTERFACE, Node, Process, VIP};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Setup {

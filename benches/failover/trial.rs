@@ -4,9 +4,9 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use kubeha_lb::model::AlarmKind;
+use lab::{Cluster, Traffic, Watch};
 
 use crate::fault::Fault;
-use crate::lab::{Cluster, Traffic, Watch};
 use crate::setup::Setup;
 use crate::table;
 

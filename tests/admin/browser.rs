@@ -7,10 +7,9 @@ use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 
 use base64::Engine;
+use lab::{Host, Scratch, eventually, program};
 use rustix::process::{Pid, Signal, geteuid, kill_process_group};
 use serde_json::{Value, json};
-
-use crate::lab::{Host, Scratch, eventually, program};
 
 /// Chromium starts slowly on a busy machine.
 const ANSWER_LIMIT: Duration = Duration::from_secs(90);

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use kubeha_lb::model::AdminState;
+use lab::{Cluster, Node, Process, eventually};
 
-use crate::lab::{Cluster, Node, Process, eventually};
-use crate::{assert_has, backend};
+use super::{assert_has, backend};
 
 const UNSTICKY: &str = "sticky: {enabled: false}";
 

@@ -3,10 +3,10 @@
 use std::process::Command;
 
 use clap::CommandFactory;
+use lab::{Scratch, binary, program, run};
 use serde_json::Value;
 
-use crate::assert_has;
-use crate::lab::{Scratch, binary, program, run};
+use super::assert_has;
 
 fn printed(arguments: &[&str]) -> String {
     let mut command = Command::new(binary());

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use kubeha_lb::model::AdminState;
+use lab::{Cluster, PATIENCE, Process, eventually, run};
 
-use crate::lab::{self, Cluster, PATIENCE, Process, eventually, run};
-use crate::{assert_has, backend, tell};
+use super::{assert_has, backend, tell};
 
 /// Real haproxy on a host of its own, in front of the same apiservers and with the same names.
 fn real_haproxy(cluster: &Cluster) -> (lab::Host, Process, PathBuf) {

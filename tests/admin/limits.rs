@@ -4,8 +4,9 @@ use std::io::{ErrorKind, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
-use crate::lab::{Cluster, Node, PATIENCE, eventually};
-use crate::{admin_address, assert_has, tell};
+use lab::{Cluster, Node, PATIENCE, eventually};
+
+use super::{admin_address, assert_has, tell};
 
 fn descriptors(node: &Node) -> usize {
     let directory = format!("/proc/{}/fd", node.process().pid());

@@ -4,8 +4,9 @@ use std::fs;
 use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;
 
-use crate::assert_has;
-use crate::lab::Cluster;
+use lab::Cluster;
+
+use super::assert_has;
 
 #[test]
 fn the_socket_is_private_outlives_no_daemon_and_admits_no_second() {

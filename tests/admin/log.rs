@@ -4,11 +4,11 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
+use lab::{Cluster, Node, Process, binary, eventually, wait_for};
 use rustix::fs::{CWD, Mode, OFlags};
 use serde_json::Value;
 
-use crate::lab::{Cluster, Node, Process, binary, eventually, wait_for};
-use crate::{assert_has, backend};
+use super::{assert_has, backend};
 
 const ACCESS: &str = "log: {access: true}";
 

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 
+use lab::{Cluster, eventually, run, wait_for};
 use serde_json::{Value, json};
 
-use crate::assert_has;
-use crate::lab::{Cluster, eventually, run, wait_for};
+use super::assert_has;
 
 /// Each metric as `name type label,label`.
 fn signatures(exposition: &str) -> BTreeSet<String> {

@@ -5,11 +5,11 @@ use std::net::TcpListener;
 use std::path::Path;
 
 use kubeha_lb::model::AdminState;
+use lab::{Cluster, Node, eventually};
 use serde_json::json;
 
-use crate::browser::Browser;
-use crate::lab::{Cluster, Node, eventually};
-use crate::{AUTHORIZATION, LOGIN, admin_address, assert_has, backend};
+use super::browser::Browser;
+use super::{AUTHORIZATION, LOGIN, admin_address, assert_has, backend};
 
 const FITS_THE_SCREEN: &str = "document.documentElement.scrollWidth <= screen.width";
 const BACKGROUND_RED: &str = "+getComputedStyle(document.body).backgroundColor.match(/\\d+/)[0]";

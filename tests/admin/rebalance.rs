@@ -1,7 +1,8 @@
 //! `rebalance` and `step-down --to`, from a node that does not hold the VIP.
 
-use crate::lab::{Cluster, eventually};
-use crate::{assert_has, backend};
+use lab::{Cluster, eventually};
+
+use super::{assert_has, backend};
 
 #[test]
 fn clients_that_piled_onto_a_survivor_spread_out_again() {

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use kubeha_lb::admin::{self, Listeners};
 use kubeha_lb::config::{Config, ListenAddress};
 use kubeha_lb::model::{Request, Status};
+use lab::{Client, Cluster, PATIENCE, Scratch, eventually};
 use tokio::sync::{mpsc, watch};
 
-use crate::lab::{Client, Cluster, PATIENCE, Scratch, eventually};
-use crate::{AUTHORIZATION, LOGIN, admin_address, assert_has, tell};
+use super::{AUTHORIZATION, LOGIN, admin_address, assert_has, tell};
 
 #[test]
 fn dead_backends_fail_readiness_and_never_liveness() {

@@ -4,10 +4,10 @@ use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
 use kubeha_lb::model::Status;
+use lab::{Cluster, Node, Process, Signal, binary, eventually, run, wait_for};
 use serde_json::Value;
 
-use crate::assert_has;
-use crate::lab::{Cluster, Node, Process, Signal, binary, eventually, run, wait_for};
+use super::assert_has;
 
 /// The line that starts with `start`, with single spaces between its columns.
 #[track_caller]

@@ -4,9 +4,9 @@ use std::io::ErrorKind;
 use std::time::{Duration, Instant};
 
 use kubeha_lb::model::Health;
+use lab::{Behaviour, PATIENCE, Scratch, eventually, holds_for};
 
-use crate::lab::{self, Behaviour, PATIENCE, Scratch, eventually, holds_for};
-use crate::rig::{Rig, SERVICE};
+use super::rig::{Rig, SERVICE};
 
 #[test]
 fn an_unready_backend_gets_no_new_connections_and_its_open_ones_get_time() {

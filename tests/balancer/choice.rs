@@ -3,10 +3,10 @@
 use std::net::Ipv6Addr;
 
 use kubeha_lb::model::Health;
+use lab::{Behaviour, eventually, wait_for};
 use serde_json::json;
 
-use crate::lab::{Behaviour, eventually, wait_for};
-use crate::rig::{self, Rig, SERVICE, Session, backends, tally};
+use super::rig::{self, Rig, SERVICE, Session, backends, tally};
 
 #[test]
 fn thirty_addresses_spread_evenly_and_each_keeps_its_backend() {

@@ -5,10 +5,10 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use kubeha_lb::model::{Health, WITNESS_PORTS};
+use lab::{eventually, holds_for};
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
 
-use crate::lab::{eventually, holds_for};
-use crate::rig::{self, Rig, SERVICE, Session, client_address};
+use super::rig::{self, Rig, SERVICE, Session, client_address};
 
 /// A loop that spins takes a fair share of a core even on a crowded machine.
 #[track_caller]

@@ -2,8 +2,9 @@
 
 use std::io::ErrorKind;
 
-use crate::lab::eventually;
-use crate::rig::{RARE_CHECKS, Rig};
+use lab::eventually;
+
+use super::rig::{RARE_CHECKS, Rig};
 
 #[test]
 fn killing_a_clients_backend_fails_no_later_connection() {
@@ -54,12 +55,12 @@ fn retries_bounds_the_attempts() {
 
 #[test]
 fn a_client_that_gives_up_while_dialling_leaves_nothing_behind() {
-    let limit = crate::rig::backends(&[serde_json::json!({"maxConnections": 1})]);
+    let limit = super::rig::backends(&[serde_json::json!({"maxConnections": 1})]);
     let rig = Rig::start(1, &[RARE_CHECKS, &limit, "timeouts: {connect: 1h}"]);
     rig.host().drop_incoming("ip daddr 127.0.1.1");
     let stream = rig.connect(1).unwrap();
     eventually("it is admitted", || rig.frontend().connections == 1);
-    crate::rig::reset(stream);
+    super::rig::reset(stream);
     eventually("it is gone", || rig.frontend().connections == 0);
     rig.host().open_firewall();
     assert_eq!(rig.visit([1]), "a");

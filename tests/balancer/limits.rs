@@ -4,10 +4,10 @@ use std::io::ErrorKind;
 use std::time::Duration;
 
 use kubeha_lb::model::WITNESS_PORTS;
+use lab::{eventually, holds_for};
 use serde_json::json;
 
-use crate::lab::{eventually, holds_for};
-use crate::rig::{self, Rig, SERVICE, Session, backends, client_address};
+use super::rig::{self, Rig, SERVICE, Session, backends, client_address};
 
 fn from_witness_port(rig: &Rig, client: u8, offset: u16) -> std::io::Result<Session> {
     let source = (client_address(client), WITNESS_PORTS.start() + offset);
@@ -77,7 +77,7 @@ fn a_witness_is_served_past_the_limits_and_leaves_no_trace() {
 
 #[test]
 fn a_stranger_on_a_witness_port_is_a_regular_client() {
-    let cluster = crate::lab::Cluster::builder(1)
+    let cluster = lab::Cluster::builder(1)
         .yaml("{maxConnections: 1, maxQueue: 0}")
         .start();
     let _holder = cluster.client().watch(cluster.service).unwrap();

@@ -4,10 +4,10 @@ use std::fs;
 use std::io::ErrorKind;
 
 use kubeha_lb::model::Health;
+use lab::{Scratch, eventually, wait_for};
 use serde_json::{Value, json};
 
-use crate::lab::{Scratch, eventually, wait_for};
-use crate::rig::{self, Rig, Server, Session, backend_address, backends, tally};
+use super::rig::{self, Rig, Server, Session, backend_address, backends, tally};
 
 /// Backend c was down while 30 clients connected.
 fn lopsided(yaml: &str) -> (Rig, Vec<(u8, Session)>) {

@@ -8,12 +8,12 @@ use std::time::Duration;
 
 use kubeha_lb::config::{CheckKind, HealthCheck, Period};
 use kubeha_lb::health::{Finding, MAX_REPLY_BYTES, Prober, Verdict};
+use lab::{Behaviour, Host, Scratch};
 use rustls::pki_types::pem::PemObject;
 use rustls::server::WebPkiClientVerifier;
 use rustls::{RootCertStore, ServerConfig, ServerConnection, StreamOwned};
 
-use crate::lab::{self, Behaviour, Host, Scratch};
-use crate::rig::{self, Server, backend_address};
+use super::rig::{self, Server, backend_address};
 
 fn patient() -> HealthCheck {
     HealthCheck {

@@ -7,10 +7,10 @@ use std::thread;
 use std::time::Duration;
 
 use fastrand::Rng;
+use lab::{PATIENCE, eventually};
 use socket2::SockRef;
 
-use crate::lab::{PATIENCE, eventually};
-use crate::rig::{self, RARE_CHECKS, Rig, Server, Session, backend_address};
+use super::rig::{self, RARE_CHECKS, Rig, Server, Session, backend_address};
 
 /// A rig whose tests hold both ends of each connection.
 struct Wire {
@@ -175,12 +175,12 @@ fn a_reset_midway_reaches_the_other_end_as_a_reset() {
 fn urgent_data_does_not_stall_what_follows_it() {
     let wire = Wire::new();
     let (mut client, mut backend) = wire.pair();
-    wire.rig.process.signal(crate::lab::Signal::STOP);
+    wire.rig.process.signal(lab::Signal::STOP);
     client.set_nodelay(true).unwrap();
     client.write_all(b"before").unwrap();
     SockRef::from(&client).send_out_of_band(b"!").unwrap();
     client.write_all(b"after").unwrap();
-    wire.rig.process.signal(crate::lab::Signal::CONT);
+    wire.rig.process.signal(lab::Signal::CONT);
     let mut received = [0; 11];
     backend.read_exact(&mut received).unwrap();
     assert_eq!(&received, b"beforeafter");

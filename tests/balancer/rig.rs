@@ -9,10 +9,9 @@ use std::thread;
 use std::time::Duration;
 
 use kubeha_lb::model::{BackendStatus, FrontendStatus, Health};
+use lab::{Apiserver, Host, Lab, Node, PATIENCE, Process, Signal, eventually};
 use serde_json::{Value, json};
 use socket2::{Domain, SockRef, Socket, Type};
-
-use crate::lab::{self, Apiserver, Host, Lab, Node, PATIENCE, Process, Signal, eventually};
 
 pub const SERVICE: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 8443);
 pub const NAMES: [&str; 3] = ["a", "b", "c"];

@@ -8,9 +8,9 @@ use futures_util::FutureExt;
 use kubeha_lb::config::{Backend, Config, OneOrMany};
 use kubeha_lb::datapath::relay::{Entry, Listeners, Proxy};
 use kubeha_lb::model::{ClientConnection, StickEntry};
+use lab::{Host, eventually};
 
-use crate::lab::{Host, eventually};
-use crate::rig::{self, NAMES, SERVICE, Server, Session, backend_address, client_address};
+use super::rig::{self, NAMES, SERVICE, Server, Session, backend_address, client_address};
 
 const VIP: IpAddr = IpAddr::V4(Ipv4Addr::new(127, 0, 3, 1));
 const AT_VIP: SocketAddr = SocketAddr::new(VIP, 8443);

@@ -2,8 +2,7 @@
 
 use serde_json::json;
 
-use crate::lab;
-use crate::workspace::{KEY, THREE_NODES, TOKEN, Workspace, assert_has, join_options};
+use super::workspace::{KEY, THREE_NODES, TOKEN, Workspace, assert_has, join_options};
 
 const RENDER: &str = "render-kubeadm --kubernetes-version 1.34.0";
 

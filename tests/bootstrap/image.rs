@@ -5,8 +5,7 @@ use std::io::Read;
 
 use serde_json::Value as Json;
 
-use crate::lab;
-use crate::workspace::{Workspace, assert_has};
+use super::workspace::{Workspace, assert_has};
 
 fn files(archive: &[u8]) -> BTreeMap<String, Vec<u8>> {
     let mut archive = tar::Archive::new(archive);

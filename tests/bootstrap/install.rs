@@ -2,8 +2,7 @@
 
 use serde_json::Value as Json;
 
-use crate::lab;
-use crate::workspace::{THREE_NODES, Workspace, assert_has};
+use super::workspace::{THREE_NODES, Workspace, assert_has};
 
 const INSTALL: &str = "install --root node";
 

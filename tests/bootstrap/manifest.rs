@@ -4,8 +4,7 @@ use std::path::Path;
 
 use serde_json::{Value as Json, json};
 
-use crate::lab;
-use crate::workspace::{THREE_NODES, Workspace, assert_has};
+use super::workspace::{THREE_NODES, Workspace, assert_has};
 
 const RENDER: &str = concat!(
     "render-manifest --image localhost/kubeha-lb:",

@@ -3,7 +3,7 @@
 
 use serde_json::json;
 
-use crate::workspace::{KEY, TOKEN, Workspace, join_options};
+use super::workspace::{KEY, TOKEN, Workspace, join_options};
 
 const STACKED_1_11: &str = "apiVersion: kubeha-lb/v1
 vip: 172.16.170.151

@@ -1,7 +1,6 @@
 //! Plans for the versions that tests/cluster can't run.
 
-use crate::lab;
-use crate::workspace::{THREE_NODES, Workspace, assert_has};
+use super::workspace::{THREE_NODES, Workspace, assert_has};
 
 #[track_caller]
 fn assert_in_order(text: &str, parts: &[&str]) {

@@ -3,8 +3,9 @@
 use std::os::unix::fs::{PermissionsExt, chown};
 use std::path::Path;
 
-use crate::lab::{self, kubernetes_program};
-use crate::workspace::{KEY, TOKEN, Workspace, assert_has, documents};
+use lab::kubernetes_program;
+
+use super::workspace::{KEY, TOKEN, Workspace, assert_has, documents};
 
 const UNPRIVILEGED: u32 = 200_000;
 const EVERY_SETTING: &str = "apiVersion: kubeha-lb/v1

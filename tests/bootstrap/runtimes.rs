@@ -1,8 +1,9 @@
 //! `install` on a host of its own. Scripts stand for Docker and podman, which need a daemon or
 //! cgroups; tests/cluster has the real containerd.
 
-use crate::lab::{self, Output};
-use crate::workspace::{Workspace, assert_has};
+use lab::Output;
+
+use super::workspace::{Workspace, assert_has};
 
 /// Runs `script` where /etc, /run, /var/lib and /usr/local/bin are directories of the workspace,
 /// and `PATH` starts with its `bin`.
@@ -61,7 +62,7 @@ fn a_runtime_that_fails_or_is_absent_leaves_no_file() {
         &on_own_host(&workspace, "kubeha-lb install").stderr,
         &["`docker load", "disk full"],
     );
-    assert_eq!(crate::install::files(&workspace), "run/docker.sock 600\n");
+    assert_eq!(super::install::files(&workspace), "run/docker.sock 600\n");
 }
 
 #[test]

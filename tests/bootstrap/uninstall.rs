@@ -2,10 +2,11 @@
 
 use std::thread;
 
-use crate::install::files;
-use crate::lab::{self, Process, VIP, eventually};
-use crate::runtimes::on_own_host;
-use crate::workspace::{THREE_NODES, Workspace, assert_has};
+use lab::{Process, VIP, eventually};
+
+use super::install::files;
+use super::runtimes::on_own_host;
+use super::workspace::{THREE_NODES, Workspace, assert_has};
 
 const MANIFEST: &str = "node/etc/kubernetes/manifests/kubeha-lb.yaml";
 

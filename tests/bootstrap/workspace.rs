@@ -3,9 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use lab::{Host, Lab, Output};
 use serde_json::Value as Json;
-
-use crate::lab::{self, Host, Lab, Output};
 
 pub const THREE_NODES: &str = "apiVersion: kubeha-lb/v1
 vip: 192.0.2.100

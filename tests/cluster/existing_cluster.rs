@@ -1,9 +1,9 @@
 //! A single master that kubeadm set up with no endpoint moves to a VIP, and gains a second.
 
+use lab::VIP;
 use serde_json::json;
 
-use crate::lab::VIP;
-use crate::site::Site;
+use super::site::Site;
 
 const TOKEN: &str = "abcdef.0123456789abcdef";
 

@@ -4,9 +4,8 @@ use std::fs::File;
 use std::path::Path;
 
 use kubeha_lb::bootstrap::pod::Executable;
+use lab::{KUBERNETES, kubernetes_program, program};
 use serde_json::json;
-
-use crate::lab::{KUBERNETES, kubernetes_program, program};
 
 const PROGRAMS: [&str; 4] = [
     "etcd",

@@ -7,8 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use kubeha_lb::model::Status;
-
-use crate::lab::{self, Host, Lab, Output, Process, eventually, program};
+use lab::{Host, Lab, Output, Process, eventually, program};
 
 /// Who root is outside.
 pub const FIRST_ID: u32 = 200_000;

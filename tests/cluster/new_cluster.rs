@@ -1,10 +1,10 @@
 //! From bare hosts to three masters and a worker, and then the loss of the VIP's holder.
 
 use kubeha_lb::model::Channel;
+use lab::{VIP, eventually_within};
 
-use crate::lab::{VIP, eventually_within};
-use crate::machine::Machine;
-use crate::site::{PATIENCE, Site};
+use super::machine::Machine;
+use super::site::{PATIENCE, Site};
 
 #[test]
 fn three_masters_outlive_the_holder() {

@@ -4,20 +4,17 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, chown, symlink};
 use std::path::Path;
 use std::process::Command;
-use std::sync::{Mutex, MutexGuard};
+use std::sync::MutexGuard;
 use std::time::{Duration, Instant};
 
+use lab::{Host, KUBERNETES, Lab, Output, kubernetes_program};
 use serde_json::{Value as Json, json};
 
-use crate::lab::{self, Host, KUBERNETES, Lab, Output, kubernetes_program};
-use crate::machine::{FIRST_ID, Machine};
+use super::machine::{FIRST_ID, Machine};
 
 /// For what takes Kubernetes seconds on a quiet machine.
 pub const PATIENCE: Duration = Duration::from_secs(240);
 pub const WORKER: &str = "worker1";
-
-/// Two clusters at once would starve each other.
-static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
 
 /// runc can set neither cgroups nor a low OOM score from a user namespace.
 const CONTAINERD: &str = r#"version = 2
@@ -41,9 +38,7 @@ pub struct Site {
 impl Site {
     /// Masters `cp1`… at 192.0.2.11…, and a worker. They have a runtime and images, no more.
     pub fn new(masters: u8) -> Self {
-        let turn = ONE_AT_A_TIME
-            .lock()
-            .unwrap_or_else(|poisoned| poisoned.into_inner());
+        let turn = crate::take_turn();
         let lab = Lab::new();
         let client = lab.host("client", 50);
         let tool =
@@ -69,7 +64,7 @@ impl Site {
             directory,
             images.iter().find(|name| name.contains("/pause:")).unwrap(),
         );
-        crate::image::write(&directory.join("control-plane.tar"), &images);
+        super::image::write(&directory.join("control-plane.tar"), &images);
         lab::run(Command::new("chmod").arg("-R").arg("a+rX").arg(directory)).success();
         fs::create_dir(directory.join("nodes")).unwrap();
         chown(directory.join("nodes"), Some(FIRST_ID), Some(FIRST_ID)).unwrap();

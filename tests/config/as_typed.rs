@@ -2,7 +2,7 @@
 
 use kubeha_lb::config::{self, Config};
 
-use crate::support::*;
+use super::support::*;
 
 #[test]
 fn encodings_and_line_ends_make_no_difference() {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use crate::support::*;
+use super::support::*;
 
 const PAGE: &str = include_str!("../../docs/configuration.md");
 

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::support::*;
+use super::support::*;
 
 /// Lines to add to `BASE`; the position; part of the cause; part of the fix.
 type Case = (&'static str, &'static str, &'static str, &'static str);

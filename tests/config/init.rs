@@ -5,7 +5,7 @@ use std::process::Command;
 use kubeha_lb::config;
 use serde_json::json;
 
-use crate::support::*;
+use super::support::*;
 
 const CLUSTER: &str = "--vip 192.0.2.100 --node cp1=192.0.2.11 --node no=192.0.2.12";
 

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use kubeha_lb::config::MAX_FILE_BYTES;
 
-use crate::support::*;
+use super::support::*;
 
 fn check_capped(lines: &str) -> Checked {
     let mut shell = Command::new("sh");

@@ -1,6 +1,6 @@
 //! No output of `check` shows a secret, wherever a slip has put it.
 
-use crate::support::*;
+use super::support::*;
 
 fn assert_hidden(secret: &str, lines: &str) {
     let checked = check(format!("{BASE}{}\n", lines.replace("SECRET", secret)));

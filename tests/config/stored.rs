@@ -3,7 +3,7 @@
 use kubeha_lb::{config, yaml};
 use serde_json::Value;
 
-use crate::support::*;
+use super::support::*;
 
 const SAMPLES: [&str; 3] = ["minimal", "every-key", "other-keys"];
 

@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use crate::lab::{Cluster, Process, Scratch, eventually, holds_for, run};
-use crate::transitions;
+use lab::{Cluster, Process, Scratch, eventually, holds_for, run};
+
+use super::transitions;
 
 const YEAR: f64 = 365.0 * 24.0 * 3600.0;
 

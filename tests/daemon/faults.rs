@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 
 use kubeha_lb::model::{AlarmKind, Role};
 use kubeha_lb::net::{Advert, Auth};
+use lab::{Cluster, Process, Signal, VIP, eventually, holds_for, program};
 use socket2::{Domain, Protocol, Socket, Type};
 
-use crate::lab::{Cluster, Process, Signal, VIP, eventually, holds_for, program};
-use crate::{alarm, transitions, wrapped};
+use super::{alarm, transitions, wrapped};
 
 /// Starts cp2 through `script`, and has it take the VIP, serve, and hand the VIP back.
 fn assert_elects_under(script: &str, meanwhile: impl FnOnce(&Cluster, &Process)) {

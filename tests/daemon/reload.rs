@@ -1,9 +1,9 @@
 //! A changed config applies with no connection dropped and the VIP unmoved, or is refused whole.
 
 use kubeha_lb::model::{AlarmKind, Channel};
+use lab::{Cluster, Node, Signal, eventually, wait_for};
 
-use crate::lab::{Cluster, Node, Signal, eventually, wait_for};
-use crate::{alarm, transitions};
+use super::{alarm, transitions};
 
 #[test]
 fn an_edit_applies_under_traffic() {

@@ -1,5 +1,5 @@
 //! Half an hour of traffic, reloads, backend flaps and takeovers. On demand:
-//! `scripts/test --test daemon -- --ignored --nocapture soak`. `SOAK_SECONDS` changes its length.
+//! `scripts/test --test network soak -- --ignored --nocapture`. `SOAK_SECONDS` changes its length.
 
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener};
@@ -8,8 +8,9 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
-use crate::lab::{Client, Cluster, Node, eventually};
-use crate::transitions;
+use lab::{Client, Cluster, Node, eventually};
+
+use super::transitions;
 
 const CLIENTS: u8 = 8;
 const PAUSE_BETWEEN_FAULTS: Duration = Duration::from_secs(2);

@@ -3,8 +3,9 @@
 use std::net::TcpListener;
 use std::process::Command;
 
-use crate::lab::{Cluster, Node, Process, VIP, eventually, run};
-use crate::{transitions, wrapped};
+use lab::{Cluster, Node, Process, VIP, eventually, run};
+
+use super::{transitions, wrapped};
 
 /// A VIP that something else put there is the first thing that a start would change.
 fn assert_refused(node: &Node, command: &mut Command, words: &[&str]) {
@@ -93,7 +94,7 @@ fn a_second_instance_is_refused_before_it_touches_the_vip() {
     for config in [node.config_path(), other_ports] {
         let output = run(node
             .host
-            .command(crate::binary())
+            .command(super::binary())
             .arg("run")
             .arg("--config")
             .arg(config));

@@ -3,9 +3,9 @@
 use std::net::{IpAddr, UdpSocket};
 
 use kubeha_lb::model::{AlarmKind, Role};
+use lab::{Cluster, ClusterBuilder, Host, INTERFACE, Signal, VIP, VIP6, eventually};
 
-use crate::lab::{Cluster, ClusterBuilder, Host, INTERFACE, Signal, VIP, VIP6, eventually};
-use crate::support::*;
+use super::support::*;
 
 fn both_families(size: u8) -> [ClusterBuilder; 2] {
     [Cluster::builder(size), Cluster::builder(size).ipv6()]

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use kubeha_lb::model::Health;
+use lab::{Apiserver, Behaviour, Cluster, eventually};
 
-use crate::lab::{Apiserver, Behaviour, Cluster, eventually};
-use crate::support::*;
+use super::support::*;
 
 fn hands_over_when_its_connects_meet(verdict: &str) {
     let cluster = Cluster::start(3);

@@ -3,9 +3,9 @@
 use std::time::{Duration, Instant};
 
 use kubeha_lb::model::Role;
+use lab::{Cluster, ClusterBuilder, VIP, VIP6, eventually};
 
-use crate::lab::{Cluster, ClusterBuilder, VIP, VIP6, eventually};
-use crate::support::*;
+use super::support::*;
 
 /// Without a peer channel, so that only advertisements tell who holds the VIP.
 fn elects_and_fails_over(builder: ClusterBuilder, version: u8, group: Option<&str>) {

@@ -2,8 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use crate::lab::{Cluster, Report, Signal, Traffic, Watch};
-use crate::support::*;
+use lab::{Cluster, Report, Signal, Traffic, Watch};
+
+use super::support::*;
 
 /// Half of what the usual haproxy and keepalived set-up needs, and several times what we do.
 const LONGEST_GAP: Duration = Duration::from_millis(1800);

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use kubeha_lb::model::AlarmKind;
+use lab::{Behaviour, Cluster, Node, eventually};
 
-use crate::faults::Scene;
-use crate::lab::{Behaviour, Cluster, Node, eventually};
-use crate::support::*;
+use super::faults::Scene;
+use super::support::*;
 
 fn block_adverts(cluster: &Cluster) {
     for node in &cluster.nodes {
@@ -64,7 +64,7 @@ fn behind_a_firewall_frozen_backends_move_nothing() {
 #[track_caller]
 fn lasting_holder(cluster: &Cluster, dead: &[usize]) -> usize {
     let holder = cluster.steady_holder_besides(dead);
-    crate::lab::holds_for(Duration::from_secs(3), "one holder remains", || {
+    lab::holds_for(Duration::from_secs(3), "one holder remains", || {
         cluster.holders_besides(dead) == [holder]
     });
     holder
@@ -145,7 +145,7 @@ fn a_holder_whose_firewall_drops_everything_draws_no_client() {
         }",
     );
     let successor = cluster.steady_holder_besides(&[0]);
-    crate::lab::holds_for(
+    lab::holds_for(
         std::time::Duration::from_secs(6),
         "the successor serves",
         || cluster.holders_besides(&[0]) == [successor] && client.backend(cluster.service).is_ok(),

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use kubeha_lb::model::Role;
+use lab::{Cluster, Signal, VIP, eventually, eventually_within};
 
-use crate::lab::{Cluster, Signal, VIP, eventually, eventually_within};
-use crate::support::*;
+use super::support::*;
 
 /// Shorter than a lease, so it takes the nodes themselves to meet it.
 const SETTLING_LIMIT: Duration = Duration::from_millis(2500);

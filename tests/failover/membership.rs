@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use kubeha_lb::model::Channel;
+use lab::{Cluster, INTERFACE, Node, Traffic, Watch, eventually};
 use serde_json::{Value, json};
 
-use crate::lab::{Cluster, INTERFACE, Node, Traffic, Watch, eventually};
-use crate::support::*;
+use super::support::*;
 
 /// Longer than a takeover, had a half-finished rollout caused one.
 const BETWEEN_NODES: Duration = Duration::from_millis(700);

@@ -4,10 +4,10 @@ use std::fs;
 use std::path::Path;
 
 use kubeha_lb::model::AlarmKind;
+use lab::{Cluster, VIP, eventually, wait_for};
 use serde_json::json;
 
-use crate::lab::{Cluster, VIP, eventually, wait_for};
-use crate::support::*;
+use super::support::*;
 
 #[test]
 fn it_runs_on_each_change_of_role_in_order_and_through_no_shell() {

@@ -4,8 +4,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::lab::Cluster;
-use crate::support::*;
+use lab::Cluster;
+
+use super::support::*;
 
 #[test]
 #[ignore = "saturates every core for KUBEHA_SATURATION_SECONDS, 600 by default"]

@@ -1,8 +1,9 @@
 //! `kubeha-lb step-down`.
 
-use crate::faults::Scene;
-use crate::lab::Cluster;
-use crate::support::*;
+use lab::Cluster;
+
+use super::faults::Scene;
+use super::support::*;
 
 #[test]
 fn the_holder_hands_over_without_refusing_a_connection() {

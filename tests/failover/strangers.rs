@@ -3,11 +3,11 @@
 use std::net::{IpAddr, SocketAddr};
 
 use kubeha_lb::model::{AlarmKind, Channel};
+use lab::{Cluster, Host, Node, VIP, eventually};
 use serde_json::json;
 use socket2::{Domain, Socket, Type};
 
-use crate::lab::{Cluster, Host, Node, VIP, eventually};
-use crate::support::*;
+use super::support::*;
 
 fn rejected(node: &Node) -> u64 {
     vip_status(node).adverts_rejected.values().sum()
@@ -48,7 +48,7 @@ fn a_strangers_advertisement_is_ignored() {
     start_with_holder(&cluster, 0);
     let (holder, stranger) = (&cluster.nodes[0], cluster.lab.host("stranger", 66));
     assert_eq!(rejected(holder), 0);
-    crate::lab::holds_for(A_WHILE, "the holder stays", || {
+    lab::holds_for(A_WHILE, "the holder stays", || {
         advertise(&stranger, holder.host.address());
         cluster.holders() == [0]
     });

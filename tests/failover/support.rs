@@ -5,8 +5,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use kubeha_lb::model::{AlarmKind, Role, VipStatus};
-
-use crate::lab::{
+use lab::{
     Client, Cluster, Host, INTERFACE, Node, Process, Watch, eventually, holds_for, wait_for,
 };
 

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use crate::lab::{Client, Cluster, Host, INTERFACE, Watch};
-use crate::support::*;
+use lab::{Client, Cluster, Host, INTERFACE, Watch};
+
+use super::support::*;
 
 #[test]
 fn every_client_keeps_its_backend() {
@@ -79,7 +80,7 @@ fn idle_clients_are_reset_with_the_vip_on_port_6443() {
 fn idle_clients_on_the_backups_are_reset_and_so_is_one_on_the_successor() {
     let cluster = Cluster::start(3);
     let holder = cluster.holder();
-    let watch = |node: &crate::lab::Node| idle_watch(&cluster, &node.host.client());
+    let watch = |node: &lab::Node| idle_watch(&cluster, &node.host.client());
     let mut watches: Vec<Watch> = others(&cluster, holder).map(watch).collect();
 
     cluster.nodes[holder].host.cut();

@@ -6,8 +6,7 @@ use std::process::{Command, Output};
 
 use serde_json::Value;
 
-use crate::lab;
-use crate::support::{sample, sample_path};
+use super::support::{sample, sample_path};
 
 fn import(arguments: &[&str]) -> Command {
     let mut command = Command::new(lab::binary());

@@ -2,7 +2,7 @@
 
 use kubeha_lb::import::{Imported, Options, from_haproxy};
 
-use crate::support::{Checked, sample, with_variable};
+use super::support::{Checked, sample, with_variable};
 
 #[track_caller]
 fn import(text: &str) -> Imported {

@@ -2,7 +2,7 @@
 
 use kubeha_lb::import::{Imported, Options, from_keepalived};
 
-use crate::support::{Checked, import_folder, sample, with_nodes};
+use super::support::{Checked, import_folder, sample, with_nodes};
 
 #[track_caller]
 fn import(text: &str) -> Imported {

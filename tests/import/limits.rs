@@ -5,7 +5,7 @@ use kubeha_lb::import::{
 };
 use proptest::prelude::*;
 
-use crate::support::{import_folder, sample, with_nodes};
+use super::support::{import_folder, sample, with_nodes};
 
 #[track_caller]
 fn assert_refused(result: Result<Imported, Refusal>, words: &str) {

@@ -2,7 +2,7 @@
 
 use kubeha_lb::import::{Options, from_manifest};
 
-use crate::support::{Checked, import_all, sample, with_nodes};
+use super::support::{Checked, import_all, sample, with_nodes};
 
 fn without_lines(text: &str, words: &[&str]) -> String {
     let kept = text
@@ -50,7 +50,7 @@ fn a_password_kept_in_the_cluster_names_the_flag_that_gives_it() {
         sample("keepalived-pod.yaml").replace("value: quince", "valueFrom: {secretKeyRef: {}}");
     let imported = from_manifest(&pod, &Options::default()).unwrap();
     imported.warns(16, &["--env KEEPALIVED_PASSWORD="]);
-    let options = crate::support::with_variable("KEEPALIVED_PASSWORD", "medlar");
+    let options = super::support::with_variable("KEEPALIVED_PASSWORD", "medlar");
     from_manifest(&pod, &options)
         .unwrap()
         .has("vrrp: {password: medlar}");

@@ -2,7 +2,7 @@
 
 use kubeha_lb::import::Options;
 
-use crate::support::{Checked, import_all, sample, with_nodes};
+use super::support::{Checked, import_all, sample, with_nodes};
 
 const RANKED: &str = "{vrrp: {priority: 150}, nodes: [{address: 192.0.2.11, priority: null}, \
                       {address: 192.0.2.12, priority: 100}, {address: 192.0.2.13, priority: 50}]}";

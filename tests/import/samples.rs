@@ -1,9 +1,9 @@
 //! The samples are files that the real programs accept, and read the same however they are saved.
 
 use kubeha_lb::config::Config;
+use lab::Lab;
 
-use crate::lab::{self, Lab};
-use crate::support::{import_all, sample, sample_path, with_nodes};
+use super::support::{import_all, sample, sample_path, with_nodes};
 
 const HAPROXY: [&str; 2] = ["haproxy.cfg", "haproxy-shared.cfg"];
 const KEEPALIVED: [&str; 2] = ["keepalived.conf", "keepalived-lvs.conf"];

@@ -4,8 +4,8 @@
 //! idle and echoes. Any other path answers with the server's name.
 
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::sync::{Arc, Mutex};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Mutex;
 use std::thread::{self, JoinHandle};
 
 use socket2::{Domain, Socket, Type};

@@ -10,8 +10,7 @@ use kubeha_lb::model::{Channel, Status};
 use serde_json::{Value, json};
 
 use super::{
-    Apiserver, Client, Host, Lab, Output, Process, Traffic, VIP, VIP6, binary, eventually, run,
-    wait_for,
+    Apiserver, Client, Host, Lab, Output, Process, Traffic, VIP, VIP6, binary, run, wait_for,
 };
 
 const SECRET: &str = "lab-secret-0123456789abcdef";

@@ -52,7 +52,7 @@ fn shell_in_group(group: i32) -> Command {
 /// A temporary directory.
 pub struct Scratch {
     path: PathBuf,
-    janitor: Janitor,
+    _janitor: Janitor,
 }
 
 impl Scratch {
@@ -62,7 +62,10 @@ impl Scratch {
         // After a kill, dying processes may still be writing here.
         let cleanup = r#"rm -rf -- "$0" || { sleep 1; rm -rf -- "$0"; }"#;
         let janitor = Janitor::start(shell_in_group(0), cleanup, &path).expect("sh starts");
-        Self { path, janitor }
+        Self {
+            path,
+            _janitor: janitor,
+        }
     }
 
     pub fn path(&self) -> &Path {
@@ -145,7 +148,7 @@ pub struct Process {
     child: Mutex<Child>,
     log: File,
     /// A member of the group, which also keeps the group's id from being reused.
-    janitor: Janitor,
+    _janitor: Janitor,
 }
 
 impl Process {
@@ -166,7 +169,7 @@ impl Process {
             pid,
             child: Mutex::new(child),
             log,
-            janitor: Janitor::start(shell, "kill -9 0", Path::new("janitor")).expect("sh starts"),
+            _janitor: Janitor::start(shell, "kill -9 0", Path::new("janitor")).expect("sh starts"),
         }
     }
 

@@ -11,7 +11,7 @@ const DEFAULT_TOOLS: &str = "/var/cache/kubeha-lb-tests";
 pub fn binary() -> PathBuf {
     let chosen = env::var_os("KUBEHA_LB_BINARY").map(PathBuf::from);
     let path = chosen
-        .or(option_env!("CARGO_BIN_EXE_kubeha-lb").map(PathBuf::from))
+        .or_else(|| env::var_os("CARGO_BIN_EXE_kubeha-lb").map(PathBuf::from))
         // Cargo tells an example nothing, but puts it one directory below the binary.
         .unwrap_or_else(|| {
             env::current_exe()

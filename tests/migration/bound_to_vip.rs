@@ -1,7 +1,8 @@
 //! Originals that listened on the VIP alone give configs that start on nodes without it.
 
-use crate::lab::Lab;
-use crate::site::imported_cluster;
+use lab::Lab;
+
+use super::site::imported_cluster;
 
 #[test]
 fn a_listener_on_the_vip_alone_serves_before_and_after_a_handover() {

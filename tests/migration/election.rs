@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use lab::{Cluster, Node, Signal, eventually, holds_for};
 use serde_json::json;
 
-use crate::incumbent::Incumbent;
-use crate::lab::{Cluster, Node, Signal, eventually, holds_for};
+use super::incumbent::Incumbent;
 
 const OURS: usize = 0;
 const THEIRS: usize = 1;

@@ -7,9 +7,8 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::{Duration, SystemTime};
 
+use lab::{Cluster, Host, Process, eventually};
 use serde_json::Value;
-
-use crate::lab::{Cluster, Host, Process, eventually};
 
 /// A time during which one host had the VIP and another added it.
 #[derive(Debug)]

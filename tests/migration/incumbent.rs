@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use crate::lab::{self, Host, Process, eventually};
+use lab::{Host, Process, eventually};
 
 pub struct Incumbent {
     pub keepalived: Process,

@@ -1,9 +1,10 @@
 //! Replacing kube-vip. Its leader is stood in for by what it does in ARP mode: it puts the VIP on
 //! a host whose apiserver listens on every address, and sends no advertisements.
 
-use crate::lab::{Lab, VIP};
-use crate::rolling::{Observation, assert_none, assert_stays};
-use crate::site::{imported_cluster, start_and_wait};
+use lab::{Lab, VIP};
+
+use super::rolling::{Observation, assert_none, assert_stays};
+use super::site::{imported_cluster, start_and_wait};
 
 #[test]
 fn new_nodes_wait_while_the_leader_serves_and_take_over_when_it_goes() {

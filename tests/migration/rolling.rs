@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use crate::holders::{Holders, Overlap};
-use crate::lab::{Cluster, Traffic, eventually, holds_for};
-use crate::site::{Preemption, Site};
+use lab::{Cluster, Traffic, eventually, holds_for};
+
+use super::holders::{Holders, Overlap};
+use super::site::{Preemption, Site};
 
 const LONGEST_GAP: Duration = Duration::from_secs(1);
 /// Longer than a version 2 backup that hears nothing waits before it claims.

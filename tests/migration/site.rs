@@ -4,8 +4,9 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::Command;
 
-use crate::incumbent::Incumbent;
-use crate::lab::{self, Cluster, Lab, Node, VIP, eventually};
+use lab::{Cluster, Lab, Node, VIP, eventually};
+
+use super::incumbent::Incumbent;
 
 const HAPROXY: &str = include_str!("../import/samples/haproxy.cfg");
 const POD: &str = include_str!("../import/samples/keepalived-pod.yaml");

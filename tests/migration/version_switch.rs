@@ -1,8 +1,9 @@
 //! The rolling switch from VRRP version 2 to 3, once keepalived is gone.
 
-use crate::lab::{Cluster, eventually};
-use crate::rolling::{Observation, assert_none, assert_stays};
-use crate::site::start_and_wait;
+use lab::{Cluster, eventually};
+
+use super::rolling::{Observation, assert_none, assert_stays};
+use super::site::start_and_wait;
 
 #[test]
 fn nodes_switch_one_by_one_and_the_vip_stays_where_it_is() {

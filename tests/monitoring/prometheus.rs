@@ -1,9 +1,9 @@
 //! A real Prometheus with the shipped config, scraping each second.
 
+use lab::{Client, Host, Process, wait_for};
 use serde_json::Value;
 
-use crate::files;
-use crate::lab::{Client, Host, Process, wait_for};
+use super::files;
 
 const ADDRESS: &str = "127.0.0.1:9090";
 

@@ -1,8 +1,9 @@
 //! The dashboard and the alerts, on what three daemons really export.
 
-use crate::files::{alert_rules, items, parsed};
-use crate::lab::Cluster;
-use crate::prometheus::Prometheus;
+use lab::Cluster;
+
+use super::files::{alert_rules, items, parsed};
+use super::prometheus::Prometheus;
 
 #[test]
 fn every_query_of_the_dashboard_has_data_with_the_labels_of_its_legend() {
@@ -59,7 +60,7 @@ fn the_alerts_read_metrics_that_exist_and_notice_real_faults() {
     cluster.nodes[1].apiserver().kill();
     deaf.host.drop_incoming("ip protocol vrrp");
     misconfigured.write_config("apiVersion: [");
-    let instance = |node: &crate::lab::Node| format!("instance='{}:8404'", node.host.address());
+    let instance = |node: &lab::Node| format!("instance='{}:8404'", node.host.address());
     for (alert, labels) in [
         ("KubehaBackendDown", "backend='cp2'".to_owned()),
         ("KubehaAdvertisementsBlocked", instance(deaf)),

@@ -4,9 +4,9 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use kubeha_lb::net::{Advert, Auth, Malformed, VrrpSocket};
+use lab::{Host, Lab, VIP, VIP6, eventually, wait_for};
 
-use crate::inside::{Inside, MOMENT, ip};
-use crate::lab::{self, Host, Lab, VIP, VIP6, eventually, wait_for};
+use super::inside::{Inside, MOMENT, ip};
 
 fn socket(host: &Host, family: IpAddr) -> Inside<VrrpSocket> {
     let source = host.address_like(family);
@@ -101,7 +101,7 @@ fn on_another_interface_only_unicast_to_this_node_is_heard() {
     let lab = Lab::new();
     let (a, b) = (lab.host("a", 11), lab.host("b", 12));
     b.ip("link add vips up type veth peer name far\nlink set far up");
-    let vips = crate::inside::netlink(&b).link_named("vips").unwrap();
+    let vips = super::inside::netlink(&b).link_named("vips").unwrap();
     for vip in [VIP, VIP6] {
         let (sender, own) = (socket(&a, vip), b.address_like(vip));
         let on_eth0 = socket(&b, vip);

@@ -6,12 +6,12 @@ use std::time::Duration;
 use kubeha_lb::net::neighbour::frame::{self, Claim};
 use kubeha_lb::net::vrrp::multicast_group;
 use kubeha_lb::net::{Advert, Auth, Mac, Malformed};
+use lab::VIP;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use crate::inside::ip;
-use crate::lab::VIP;
+use super::inside::ip;
 
 const V2: &str = "2133640101018a18c0000264646f636b65720000";
 const V3: &str = "3133640100642382c0000264";

@@ -1,9 +1,9 @@
 //! What the kernel tells about the VIP's interface.
 
 use kubeha_lb::net::{Event, Events};
+use lab::{Host, Lab, VIP, VIP6};
 
-use crate::inside::{Inside, MOMENT, hold};
-use crate::lab::{Host, Lab, VIP, VIP6};
+use super::inside::{Inside, MOMENT, hold};
 
 fn events(host: &Host) -> Inside<Events> {
     let events = Inside::open(host, |link| Events::open(link).unwrap());

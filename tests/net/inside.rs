@@ -4,9 +4,8 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use kubeha_lb::net::{Link, Netlink};
+use lab::{Host, INTERFACE, PATIENCE};
 use tokio::runtime::{Builder, Runtime};
-
-use crate::lab::{Host, INTERFACE, PATIENCE};
 
 /// Long enough for a packet that was going to arrive to do so.
 pub const MOMENT: Duration = Duration::from_millis(300);
@@ -64,7 +63,7 @@ pub fn link(host: &Host) -> Link {
 pub fn hold(host: &Host, vip: IpAddr) {
     let hour = Duration::from_secs(3600);
     netlink(host).lease(&link(host), vip.into(), hour).unwrap();
-    crate::lab::eventually("the VIP is local", || {
+    lab::eventually("the VIP is local", || {
         host.ip(&format!("route get {vip}")).starts_with("local")
     });
 }

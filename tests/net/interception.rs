@@ -4,10 +4,10 @@ use std::io::{self, ErrorKind};
 use std::net::{IpAddr, SocketAddr, TcpListener};
 
 use kubeha_lb::net::Interception;
+use lab::{Host, Lab, VIP, VIP6, eventually, wait_for};
 use socket2::{Domain, Socket, Type};
 
-use crate::inside::{Inside, hold, ip};
-use crate::lab::{Host, Lab, VIP, VIP6, eventually, wait_for};
+use super::inside::{Inside, hold, ip};
 
 pub const PORT: u16 = 6443;
 

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use kubeha_lb::config::Vip;
 use kubeha_lb::net;
+use lab::{Host, Lab, VIP, VIP6, eventually, holds_for};
 use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
 
-use crate::inside::{hold, ip, link, netlink};
-use crate::lab::{Host, Lab, VIP, VIP6, eventually, holds_for};
+use super::inside::{hold, ip, link, netlink};
 
 const HOUR: Duration = Duration::from_secs(3600);
 

@@ -3,9 +3,9 @@
 use std::net::{IpAddr, UdpSocket};
 
 use kubeha_lb::net::{NeighbourSocket, Sighting};
+use lab::{Host, Lab, VIP, VIP6, eventually, holds_for};
 
-use crate::inside::{Inside, MOMENT, hold, link};
-use crate::lab::{Host, Lab, VIP, VIP6, eventually, holds_for};
+use super::inside::{Inside, MOMENT, hold, link};
 
 fn socket(host: &Host, vip: IpAddr, nodes: &[IpAddr]) -> Inside<NeighbourSocket> {
     Inside::open(host, |link| {

@@ -5,8 +5,9 @@ use std::io::ErrorKind;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use crate::interception::{FIREWALL, PORT, pod_behind};
-use crate::lab::{Client, Cluster, ClusterBuilder, Node, PATIENCE, eventually};
+use lab::{Client, Cluster, ClusterBuilder, Node, PATIENCE, eventually};
+
+use super::interception::{FIREWALL, PORT, pod_behind};
 
 fn cluster(size: u8) -> ClusterBuilder {
     Cluster::builder(size).yaml("port: 6443")

@@ -5,10 +5,10 @@ use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream};
 
 use kubeha_lb::model::ClientConnection;
 use kubeha_lb::net::{NeighbourSocket, Resetter};
+use lab::{Host, Lab, VIP, VIP6, eventually};
 
-use crate::inside::{Inside, hold, ip};
-use crate::interception::{FIREWALL, Intercepted, PORT, pod_behind};
-use crate::lab::{Host, Lab, VIP, VIP6, eventually};
+use super::inside::{Inside, hold, ip};
+use super::interception::{FIREWALL, Intercepted, PORT, pod_behind};
 
 const CONNECTIONS: usize = 40;
 

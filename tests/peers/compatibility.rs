@@ -11,7 +11,7 @@ use kubeha_lb::peers::wire::{self, Frame};
 use kubeha_lb::peers::{Event, Keys, Message, Overrides};
 use serde_json::Value;
 
-use crate::support::*;
+use super::support::*;
 
 /// The body of one frame on each line. A proof holds for one connection, so it is filled in.
 const RECORDED: &str = include_str!("recorded/frames.txt");

@@ -1,8 +1,7 @@
 //! The channel between real daemons, each on a host of the lab.
 
 use kubeha_lb::model::{AlarmKind, Channel};
-
-use crate::lab::{Cluster, eventually};
+use lab::{Cluster, eventually};
 
 #[test]
 fn a_wrong_secret_is_logged_once_on_each_side_and_never_shown() {
@@ -33,7 +32,7 @@ fn a_partition_is_told_from_a_kill_and_both_heal() {
         unreachable!("two were asked for");
     };
     let wait_until_up = || {
-        let is_up = |node: &crate::lab::Node| node.status().peers[0].channel == Channel::Up;
+        let is_up = |node: &lab::Node| node.status().peers[0].channel == Channel::Up;
         eventually("the channel is up", || is_up(cp1) && is_up(cp2));
     };
     cp1.start();

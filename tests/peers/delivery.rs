@@ -3,7 +3,7 @@ use kubeha_lb::model::{Channel, NodeView, Role};
 use kubeha_lb::peers::{self, Event, Listener, Message, Peers};
 use tokio::sync::mpsc;
 
-use crate::support::*;
+use super::support::*;
 
 #[tokio::test]
 async fn nodes_that_dial_each_other_at_once_come_up_once_and_lose_nothing() {

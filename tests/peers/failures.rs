@@ -6,7 +6,7 @@ use kubeha_lb::peers::{self, Failure, SILENCE};
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpListener;
 
-use crate::support::*;
+use super::support::*;
 
 #[tokio::test]
 async fn a_peer_whose_sockets_close_is_reported_closed_and_is_found_again() {

@@ -3,7 +3,7 @@ use kubeha_lb::peers::{MAX_CALLERS, MAX_HANDSHAKES, Message};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
-use crate::support::*;
+use super::support::*;
 
 #[tokio::test]
 async fn a_frame_at_the_limit_passes_and_a_longer_one_ends_the_connection() {

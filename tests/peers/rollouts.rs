@@ -2,7 +2,7 @@
 
 use kubeha_lb::model::Channel;
 
-use crate::support::*;
+use super::support::*;
 
 fn names(node: &Node) -> Vec<(String, Channel)> {
     let statuses = node.peers.statuses().into_iter();

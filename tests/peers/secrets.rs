@@ -2,7 +2,7 @@ use kubeha_lb::config::Secret;
 use kubeha_lb::model::{AlarmKind, Channel};
 use kubeha_lb::peers::Settings;
 
-use crate::support::*;
+use super::support::*;
 
 const NEW: &str = "the secret that replaces it";
 

@@ -1,9 +1,9 @@
 use std::time::{Duration, SystemTime};
 
+use lab::{Apiserver, Cluster, VIP};
 use rcgen::CertificateParams;
 
-use crate::lab::{self, Apiserver, Cluster, VIP};
-use crate::support::*;
+use super::support::*;
 
 const CERTIFICATE: &str = "etc/kubernetes/pki/apiserver.crt";
 const DAY: Duration = Duration::from_secs(24 * 3600);

@@ -1,7 +1,8 @@
 use std::thread;
 
-use crate::lab::{self, Cluster};
-use crate::support::*;
+use lab::Cluster;
+
+use super::support::*;
 
 #[test]
 fn bare_hosts_that_all_check_at_once_get_no_finding() {

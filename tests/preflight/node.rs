@@ -1,7 +1,8 @@
 use std::net::TcpListener;
 
-use crate::lab::{self, Cluster, Signal};
-use crate::support::*;
+use lab::{Cluster, Signal};
+
+use super::support::*;
 
 #[test]
 fn a_vip_that_is_a_nodes_address_is_a_finding_like_any_other() {

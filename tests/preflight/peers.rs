@@ -5,9 +5,9 @@ use std::thread;
 use kubeha_lb::config::Secret;
 use kubeha_lb::peers::Keys;
 use kubeha_lb::peers::wire::{self, Frame};
+use lab::{Apiserver, Cluster};
 
-use crate::lab::{self, Apiserver, Cluster};
-use crate::support::*;
+use super::support::*;
 
 fn pair() -> Cluster {
     Cluster::builder(2).yaml("vip: null").build()

@@ -1,5 +1,6 @@
-use crate::lab::Cluster;
-use crate::support::*;
+use lab::Cluster;
+
+use super::support::*;
 
 const SWAPS: &str = "Filename\tType\tSize\tUsed\tPriority\n/dev/dm-1   partition\t2097148\t0\t-2";
 const KUBELET: &str = "var/lib/kubelet/config.yaml";

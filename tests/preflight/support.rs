@@ -3,9 +3,8 @@
 use std::path::PathBuf;
 use std::process::Command;
 
+use lab::{Cluster, Node, Scratch};
 use serde_json::Value;
-
-use crate::lab::{self, Cluster, Node, Scratch};
 
 const PREPARED: [(&str, &str); 9] = [
     ("proc/sys/kernel/osrelease", "6.1.0-18-amd64"),

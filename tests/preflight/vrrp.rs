@@ -1,5 +1,6 @@
-use crate::lab::{self, Cluster, Host, Process, VIP};
-use crate::support::*;
+use lab::{Cluster, Host, Process, VIP};
+
+use super::support::*;
 
 /// Real keepalived as the holder of `vip`, with multicast advertisements.
 fn keepalived(host: &Host, vip: &str, settings: &str) -> Process {

@@ -6,7 +6,7 @@ use kubeha_lb::election::timing::STAGGER;
 use kubeha_lb::election::{Event, Unfit};
 use kubeha_lb::model::{Capacity, Role};
 
-use crate::lan::{Blocked, Bug, LONGEST_LEASE, Lan, Weather, address, ms};
+use super::lan::{Blocked, Bug, LONGEST_LEASE, Lan, Weather, address, ms};
 
 /// Once faults stop: no two running holders that hear each other's advertisements.
 const ONE_HOLDER: Duration = ms(1000);

@@ -3,7 +3,7 @@
 use kubeha_lb::election::{Event, Unfit};
 use kubeha_lb::model::{Capacity, Role};
 
-use crate::lan::{Blocked, Lan, address, ms};
+use super::lan::{Blocked, Lan, address, ms};
 
 const NO_VRRP: Blocked = Blocked {
     everything: false,

@@ -6,7 +6,7 @@ use kubeha_lb::pool::{Choice, Client};
 use proptest::prelude::*;
 
 use super::{Pool, ip, seeded};
-use crate::rig::tally;
+use crate::balancer::rig::tally;
 
 fn unstuck(balance: Balance) -> impl Fn(&mut Config) {
     move |config| (config.balance, config.sticky.enabled) = (balance, false)

@@ -14,7 +14,7 @@ use kubeha_lb::model::{AdminState, CheckReport, Health, Override};
 use kubeha_lb::pool::{Balancer, Cause, Choice, Client, Target};
 use proptest::test_runner::{Config as Cases, RngSeed};
 
-use crate::rig::backend_address;
+use crate::balancer::rig::backend_address;
 
 pub fn seeded(cases: u32) -> Cases {
     Cases {

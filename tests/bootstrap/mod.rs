@@ -1,9 +1,6 @@
 //! `render-kubeadm`, `plan`, `render-manifest`, `image`, `install` and `uninstall`.
 //! tests/cluster runs them all for real.
 
-#[path = "../lab/mod.rs"]
-mod lab;
-
 mod bad_input;
 mod image;
 mod install;

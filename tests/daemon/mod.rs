@@ -1,8 +1,5 @@
 //! The running daemon as a whole: start-up, reload, and faults of the host under it.
 
-#[path = "../lab/mod.rs"]
-mod lab;
-
 mod clock;
 mod faults;
 mod reload;

@@ -3,9 +3,6 @@
 //! These tests assert outcomes, with limits generous enough for a busy machine. benches/failover
 //! measures the times.
 
-#[path = "../lab/mod.rs"]
-mod lab;
-
 mod address;
 mod backends;
 mod election;

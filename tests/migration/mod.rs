@@ -1,8 +1,5 @@
 //! kubeha-lb beside real keepalived and haproxy, and the steps of docs/migration.md.
 
-#[path = "../lab/mod.rs"]
-mod lab;
-
 mod bound_to_vip;
 mod election;
 mod holders;

@@ -1,8 +1,5 @@
 //! The other tests trust the lab's faults to bite and its clean-up to work.
 
-#[path = "../lab/mod.rs"]
-mod lab;
-
 use std::path::Path;
 use std::process::Command;
 use std::time::Duration;

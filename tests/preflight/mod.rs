@@ -1,8 +1,5 @@
 //! `kubeha-lb preflight` on hosts in the lab: each finding is caused, and a healthy node gets none.
 
-#[path = "../lab/mod.rs"]
-mod lab;
-
 mod endpoint;
 mod healthy;
 mod node;

@@ -1,8 +1,5 @@
 //! The peer channel, between real endpoints.
 
-#[path = "../lab/mod.rs"]
-mod lab;
-
 mod compatibility;
 mod daemons;
 mod delivery;

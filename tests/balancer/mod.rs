@@ -1,8 +1,5 @@
 //! The balancer, the health checks and the relay.
 
-#[path = "../lab/mod.rs"]
-mod lab;
-
 mod decisions;
 mod rig;
 

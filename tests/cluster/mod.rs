@@ -1,9 +1,6 @@
 //! Real clusters, built by running what `kubeha-lb plan` prints: real kubeadm, kubelet, containerd,
 //! control plane and etcd, with our image as a static pod. Only systemctl and ssh are stand-ins.
 
-#[path = "../lab/mod.rs"]
-mod lab;
-
 mod existing_cluster;
 mod image;
 mod machine;

@@ -1,8 +1,5 @@
 //! Real kubectl through the VIP to real kube-apiservers on etcd, with default settings.
 
-#[path = "../lab/mod.rs"]
-mod lab;
-
 use std::process::Command;
 use std::time::Duration;
 
@@ -12,6 +9,7 @@ use lab::{Cluster, ControlPlane, Node, Process, Signal, eventually, holds_for, w
 /// The steps share one cluster, because three apiservers are slow to start.
 #[test]
 fn kubectl_works_through_the_vip_whatever_fails() {
+    let _turn = crate::take_turn();
     let masters = Masters::start();
     masters.gets_applies_and_watches("healthy");
     kubectl_verifies_the_certificate(&masters);

@@ -1,8 +1,5 @@
 //! What an operator sees and does, against the real binary.
 
-#[path = "../lab/mod.rs"]
-mod lab;
-
 mod browser;
 mod drain;
 mod generated;

@@ -1,7 +1,6 @@
 //! The lab that every test, benchmark and the demo share: hosts in network namespaces on a private
 //! bridge with no route out. All that it makes goes when it is dropped or its process is killed.
-// Each crate that includes this module uses a different part of it.
-#![allow(dead_code, unused_imports, clippy::new_without_default)]
+#![allow(clippy::new_without_default)]
 
 mod apiserver;
 mod client;

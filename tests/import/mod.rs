@@ -1,8 +1,5 @@
 //! `kubeha-lb import`: the grammars, the choices that it makes, its limits and its command line.
 
-#[path = "../lab/mod.rs"]
-mod lab;
-
 mod command;
 mod haproxy;
 mod keepalived;

@@ -1,8 +1,5 @@
 //! The network mechanisms, each against the real kernel.
 
-#[path = "../lab/mod.rs"]
-mod lab;
-
 mod adverts;
 mod codecs;
 mod events;

@@ -1,0 +1,5 @@
+//! Tests that wait for no daemon. They keep cores busy, so they run apart from those that do.
+
+mod config;
+mod import;
+mod simulation;

@@ -1,0 +1,13 @@
+//! Tests of real daemons and real sockets, nearly all in the lab's network namespaces.
+
+mod admin;
+mod balancer;
+mod bootstrap;
+mod daemon;
+mod failover;
+mod lab_itself;
+mod migration;
+mod monitoring;
+mod net;
+mod peers;
+mod preflight;
