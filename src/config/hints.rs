@@ -2,7 +2,7 @@
 
 use serde_json::Value as Json;
 
-use super::shape::{json_schema, keys, without_null};
+use super::json_schema::{json_schema, keys, without_null};
 use crate::yaml::{SyntaxError, SyntaxKind};
 
 /// Characters that word processors, web pages and input methods put in place of YAML's.

@@ -1,11 +1,18 @@
 //! Answers that take more than one setting.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::Path;
 
 use anyhow::{Context, ensure};
+use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 
-use super::{APISERVER_PORT, Backend, Config, MAX_SECRETS, Node, Secret};
+use super::{APISERVER_PORT, Backend, Config, Endpoint, Host, MAX_SECRETS, Node, Secret};
+
+/// kubeadm's own default.
+const SERVICE_SUBNET_V4: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(10, 96, 0, 0), 12);
+/// kubeadm has no default for IPv6, and an apiserver refuses one of the other family.
+const SERVICE_SUBNET_V6: Ipv6Net =
+    Ipv6Net::new_assert(Ipv6Addr::new(0xfd00, 0x10, 0x96, 0, 0, 0, 0, 0), 112);
 
 impl Config {
     pub fn vip_addresses(&self) -> Vec<IpAddr> {
@@ -98,5 +105,24 @@ impl Config {
             &check.key_file,
         ];
         files.into_iter().filter_map(Option::as_deref).collect()
+    }
+
+    /// The cluster's `controlPlaneEndpoint`. Absent if there is neither a name for it nor a VIP.
+    pub fn api_endpoint(&self) -> Option<Endpoint> {
+        let (host, port) = match &self.kubeadm.endpoint {
+            Some(endpoint) => (endpoint.host.clone(), endpoint.port),
+            None => (Host::Ip(self.vip.first()?.ip), None),
+        };
+        let port = port.unwrap_or(self.port);
+        Some(Endpoint { host, port })
+    }
+
+    /// `kubeadm.serviceSubnet`, or its default in the nodes' IP family.
+    pub fn service_subnets(&self) -> Vec<IpNet> {
+        match (&self.kubeadm.service_subnet.0[..], self.nodes.first()) {
+            ([], Some(node)) if node.address.0.is_ipv6() => vec![SERVICE_SUBNET_V6.into()],
+            ([], _) => vec![SERVICE_SUBNET_V4.into()],
+            (written, _) => written.to_vec(),
+        }
     }
 }

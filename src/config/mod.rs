@@ -3,6 +3,7 @@
 mod fault;
 mod hints;
 mod identity;
+mod json_schema;
 mod kubeadm;
 mod load;
 mod lookup;
@@ -17,11 +18,11 @@ mod write;
 
 pub use fault::Fault;
 pub use identity::Identity;
+pub use json_schema::json_schema;
 pub use kubeadm::*;
 pub use load::{Loaded, MAX_FILE_BYTES, load, parse};
 pub use problem::{Problem, Report};
 pub use schema::*;
-pub use shape::json_schema;
 pub use validate::{MAX_SECRETS, validate};
 pub use values::{
     Address, Endpoint, Host, IdleTimeout, ListenAddress, OneOrMany, Period, Secret, Vip,

@@ -7,21 +7,14 @@ use std::net::Ipv6Addr;
 use serde_json::{Map, Value as Json};
 
 use super::hints::{self, simplify};
+use super::json_schema::{allows, json_schema, keys, strings, without_null};
 use super::problem::MAX_PROBLEMS;
-use super::{Config, Problem, redact};
+use super::{Problem, redact};
 use crate::yaml::{Entry, Node, Value};
 
 /// Left empty, as by a template or an unquoted `#`, these would silently switch something off.
 const NEVER_EMPTY: [&str; 4] = ["vip", "secret", "secretFile", "password"];
 const LONGEST_KEY: usize = 64;
-
-pub fn json_schema() -> Json {
-    let mut settings = schemars::generate::SchemaSettings::draft07();
-    settings.inline_subschemas = true;
-    let mut schema = settings.into_generator().into_root_schema_for::<Config>();
-    schema.insert("title".into(), "kubeha-lb config".into());
-    schema.to_value()
-}
 
 pub(super) fn fit(root: &Node) -> Result<Json, Vec<Problem>> {
     let mut fitter = Fitter::default();
@@ -228,28 +221,4 @@ fn unknown_key(entry: &Entry, previous: Option<&Entry>, schema: &Json) -> Proble
         .collect();
     let fix = hints::unknown_key(&key, schema);
     Problem::new(position, format!("unknown key `{key}`"), fix).showing(key.chars().count())
-}
-
-/// The schema of `T`, given that of `Option<T>`.
-pub(super) fn without_null(schema: &Json) -> &Json {
-    schema["anyOf"].get(0).unwrap_or(schema)
-}
-
-fn allows(schema: &Json, kind: &str) -> bool {
-    schema["type"] == kind || strings(&schema["type"]).any(|allowed| allowed == kind)
-}
-
-fn strings(list: &Json) -> impl Iterator<Item = &str> {
-    list.as_array()
-        .into_iter()
-        .flatten()
-        .filter_map(Json::as_str)
-}
-
-pub(super) fn keys(schema: &Json) -> impl Iterator<Item = &str> {
-    let properties = schema["properties"].as_object();
-    properties
-        .into_iter()
-        .flat_map(Map::keys)
-        .map(String::as_str)
 }

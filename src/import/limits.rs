@@ -14,7 +14,6 @@ pub const MAX_EXPANDED_BYTES: usize = 16 << 20;
 pub const MAX_SECTIONS: usize = 4096;
 /// The hosts that `@` lines or `unicast_peer` may name, and the copies of one instance.
 pub const MAX_HOSTS: usize = 64;
-pub const MAX_WARNINGS: usize = 200;
 
 /// What a line costs besides its text, so that a flood of empty ones is bounded too.
 const LINE_OVERHEAD: usize = 64;

@@ -24,7 +24,7 @@ use std::collections::BTreeMap;
 pub use advice::Advice;
 pub use disk::import_files;
 pub use limits::*;
-pub use warning::{Refusal, Warning};
+pub use warning::{MAX_WARNINGS, Refusal, Warning};
 
 use crate::config::{Config, Node, Vip};
 use findings::Findings;

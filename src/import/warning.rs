@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::{MAX_WARNINGS, variables};
+use super::variables;
 use crate::text::printable;
 
+pub const MAX_WARNINGS: usize = 200;
 const LONGEST_MESSAGE: usize = 600;
 
 /// A line of an input file.

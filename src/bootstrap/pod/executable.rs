@@ -6,6 +6,8 @@ use std::process::Command;
 
 use anyhow::{Context, bail, ensure};
 
+use super::path::normal;
+
 /// Before 2.34, glibc loads these while it runs, so the loader does not list them.
 const RESOLVER_LIBRARIES: [&str; 3] = ["libnss_files.so.2", "libnss_dns.so.2", "libresolv.so.2"];
 
@@ -81,7 +83,7 @@ fn libraries(loader: &Path, program: &Path) -> anyhow::Result<Vec<PathBuf>> {
         let found = line
             .split_once(" => ")
             .and_then(|(_, rest)| rest.rsplit_once(" (0x"));
-        let Some(path) = found.map(|(path, _)| super::mounts::normal(Path::new(path))) else {
+        let Some(path) = found.map(|(path, _)| normal(Path::new(path))) else {
             continue;
         };
         if path.ends_with("libc.so.6") {

@@ -4,6 +4,7 @@ mod executable;
 mod image;
 mod manifest;
 mod mounts;
+mod path;
 
 pub use executable::Executable;
 pub use image::{Image, ImageName};

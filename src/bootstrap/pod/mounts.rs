@@ -2,11 +2,12 @@
 //! serves the daemon inside and the commands outside.
 
 use std::collections::BTreeMap;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 
 use super::executable::is_static;
+use super::path::normal;
 use crate::bootstrap::Root;
 use crate::config::Config;
 
@@ -113,16 +114,4 @@ fn is_shared(directory: &Path) -> bool {
         .map(Path::new)
         .contains(&directory);
     is_top_level || is_common || (is_listed && !is_ours)
-}
-
-/// Without `.` and `..`, which Kubernetes refuses in a volume's path.
-pub(super) fn normal(path: &Path) -> PathBuf {
-    let mut normal = PathBuf::new();
-    for component in path.components() {
-        match component {
-            Component::ParentDir => drop(normal.pop()),
-            other => normal.push(other),
-        }
-    }
-    normal
 }

@@ -1,8 +1,9 @@
 //! Checks what the settings mean together. It looks at nothing but the config.
 
+mod kubeadm;
 mod network;
 
-use super::{CheckKind, Config, Fault, MIN_SECRET_LENGTH, Period, Secret, kubeadm};
+use super::{CheckKind, Config, Fault, MIN_SECRET_LENGTH, Period, Secret};
 
 /// A rotation needs two.
 pub const MAX_SECRETS: usize = 16;
@@ -25,10 +26,13 @@ pub fn validate(config: &Config) -> Vec<Fault> {
         durations,
         network::vrrp,
         admin,
+        kubeadm::subnets,
+        kubeadm::names,
+        kubeadm::etcd,
+        kubeadm::flags,
     ] {
         check(config, &mut faults);
     }
-    faults.extend(kubeadm::faults(config));
     faults
 }
 
