@@ -1,11 +1,10 @@
-//! What an operator sees and does: metrics, probes, the status page and the control socket.
+//! The servers that an operator talks to: metrics, probes, the status page and the control socket.
 //! Everything shown comes from a [`Status`](crate::model::Status), and everything done is a
 //! [`Command`](crate::model::Command).
 
 mod accept;
 pub mod control;
 mod csv;
-pub mod diagnosis;
 mod http;
 mod link;
 mod listeners;
@@ -13,7 +12,6 @@ mod login;
 pub mod metrics;
 pub mod overview;
 mod page;
-pub mod terminal;
 pub mod words;
 
 use std::sync::Arc;
@@ -21,6 +19,7 @@ use std::sync::Arc;
 use tokio::sync::{mpsc, watch};
 
 use self::link::Link;
+pub use self::link::{COMMAND_TIMEOUT, STATUS_TIMEOUT};
 pub use self::listeners::Listeners;
 use crate::config::Config;
 use crate::model::Request;

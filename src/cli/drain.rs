@@ -7,8 +7,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, bail, ensure};
 
 use super::Global;
+use super::client::Client;
 use super::remote::{POLL_INTERVAL, Remote};
-use crate::admin::control::{Call, Client};
+use crate::admin::control::Call;
 use crate::admin::overview::Holder;
 use crate::admin::words::counted;
 use crate::config::Period;

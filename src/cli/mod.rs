@@ -1,7 +1,9 @@
 //! The command line. Results go to stdout and diagnostics to stderr.
 
 mod check;
+mod client;
 mod completions;
+mod diagnosis;
 mod drain;
 mod image;
 mod import;
@@ -18,6 +20,7 @@ mod run;
 mod schema;
 mod status;
 mod step_down;
+mod terminal;
 mod undrain;
 mod uninstall;
 

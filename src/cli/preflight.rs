@@ -5,10 +5,11 @@ use std::process::ExitCode;
 
 use anyhow::ensure;
 
+use super::client::{Client, Unanswered};
 use super::{Global, Output, print, print_json};
 use crate::bootstrap::Root;
-use crate::bootstrap::preflight::{self, Report};
-use crate::config;
+use crate::bootstrap::preflight::{self, Daemon, Report};
+use crate::config::{self, Config};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -30,8 +31,11 @@ pub(super) fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
         args.root.display()
     );
     let report = match config::load(&global.config) {
-        Ok(loaded) => preflight::run(&loaded.config, args.node.as_deref(), &Root::new(args.root))?
-            .with_config_problems(&loaded.report),
+        Ok(loaded) => {
+            let (root, daemon) = (Root::new(args.root), ask_daemon(&loaded.config));
+            preflight::run(&loaded.config, args.node.as_deref(), &root, daemon)?
+                .with_config_problems(&loaded.report)
+        }
         Err(error) => Report::new(None, Vec::new()).with_config_problems(&error.downcast()?),
     };
     match args.output {
@@ -42,4 +46,12 @@ pub(super) fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
         0 => ExitCode::SUCCESS,
         _ => ExitCode::FAILURE,
     })
+}
+
+fn ask_daemon(config: &Config) -> Daemon {
+    match Client::new(&config.admin.socket).status() {
+        Ok(_) | Err(Unanswered::Forbidden(_)) => Daemon::Running,
+        Err(Unanswered::NotRunning(_)) => Daemon::Absent,
+        Err(error) => Daemon::Failing(error.to_string()),
+    }
 }

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use super::client::Client;
 use super::{Global, Output, print, print_json};
-use crate::admin::control::Client;
 
 pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(200);
 

@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::bail;
 
+use super::client::{Client, Unanswered};
+use super::diagnosis::Diagnosis;
 use super::remote::{POLL_INTERVAL, Remote};
+use super::terminal::{self, Pen};
 use super::{Global, Output, print, print_json};
-use crate::admin::control::{Client, Unanswered};
-use crate::admin::diagnosis::Diagnosis;
 use crate::admin::overview::{Holder, Overview, seconds_since_1970};
-use crate::admin::terminal::{self, Pen};
 use crate::config::Period;
 use crate::model::{BackendStatus, Status};
 

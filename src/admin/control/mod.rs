@@ -2,7 +2,6 @@
 //! haproxy's commands. The socket's mode is its only guard.
 
 mod answer;
-mod client;
 mod grammar;
 mod protocol;
 
@@ -14,7 +13,6 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::time::timeout;
 
-pub use self::client::{Client, Unanswered};
 pub use self::grammar::{Line, Order, parse};
 pub use self::protocol::{Call, Reply};
 use super::accept;

@@ -37,6 +37,7 @@ impl Facts {
     }
 }
 
+/// How this node's daemon answered on its control socket.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Daemon {
     Absent,

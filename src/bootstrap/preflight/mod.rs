@@ -5,14 +5,21 @@ mod finding;
 mod gather;
 mod judge;
 
+pub use facts::Daemon;
 pub use finding::{Check, Finding, Report, Severity};
 
 use super::Root;
 use crate::config::Config;
 
 /// `root` is where the host's files are read. The network is always this process's own.
-pub fn run(config: &Config, node: Option<&str>, root: &Root) -> anyhow::Result<Report> {
-    let facts = gather::gather(config, node, root)?;
+/// `daemon` is how this node's daemon answered the caller.
+pub fn run(
+    config: &Config,
+    node: Option<&str>,
+    root: &Root,
+    daemon: Daemon,
+) -> anyhow::Result<Report> {
+    let facts = gather::gather(config, node, root, daemon)?;
     let name = facts.node.as_ref().ok().and_then(|node| node.as_ref());
     let name = name.map(|node| node.name.clone());
     Ok(Report::new(name, judge::judge(config, &facts)))

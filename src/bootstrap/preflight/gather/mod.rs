@@ -10,7 +10,6 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use futures_util::future::join_all;
 
 use super::facts::{Daemon, Facts, Heard, Peer, Server};
-use crate::admin::control::{Client, Unanswered};
 use crate::bootstrap::Root;
 use crate::config::{CheckKind, Config, HealthCheck, MIN_SECRET_LENGTH, Node, Period, Secret};
 use crate::health::Prober;
@@ -19,7 +18,12 @@ use crate::peers::{self, Failure};
 
 const SERVER_TIMEOUT: Period = Period::from_secs(2);
 
-pub fn gather(config: &Config, name: Option<&str>, root: &Root) -> anyhow::Result<Facts> {
+pub fn gather(
+    config: &Config,
+    name: Option<&str>,
+    root: &Root,
+    daemon: Daemon,
+) -> anyhow::Result<Facts> {
     let netlink = Netlink::open()?;
     let addresses = netlink.addresses()?;
     let local: Vec<IpAddr> = addresses.iter().map(|address| address.ip).collect();
@@ -39,7 +43,7 @@ pub fn gather(config: &Config, name: Option<&str>, root: &Root) -> anyhow::Resul
             .collect(),
         has_short_secret_in_file: config.secret_file.is_some()
             && (secrets.iter().flatten()).any(|it| it.expose().len() < MIN_SECRET_LENGTH),
-        daemon: ask_daemon(config),
+        daemon,
         busy_ports: ports::busy(config, intercepts, matches!(node, Ok(Some(_)))),
         intercepts,
         host: files::read(config, root, link.iter().flatten().next()),
@@ -101,14 +105,6 @@ fn find_link(
             .map_err(|error| error.to_string())
             .and_then(|link| link.ok_or_else(unknown)),
     )
-}
-
-fn ask_daemon(config: &Config) -> Daemon {
-    match Client::new(&config.admin.socket).status() {
-        Ok(_) | Err(Unanswered::Forbidden(_)) => Daemon::Running,
-        Err(Unanswered::NotRunning(_)) => Daemon::Absent,
-        Err(error) => Daemon::Failing(error.to_string()),
-    }
 }
 
 async fn ask_network(

@@ -7,10 +7,10 @@ use std::path::Path;
 use futures_util::future::join_all;
 use serde::Serialize;
 
-use super::control::Unanswered;
-use super::overview::Tone;
+use super::client::Unanswered;
 use super::terminal::Pen;
-use super::words;
+use crate::admin::overview::Tone;
+use crate::admin::words;
 use crate::config::{self, CheckKind, Config, Endpoint, HealthCheck, Report};
 use crate::health::{Prober, Verdict};
 

@@ -2,8 +2,8 @@
 
 use std::io::IsTerminal;
 
-use super::overview::{Overview, Tone};
-use super::words;
+use crate::admin::overview::{Overview, Tone};
+use crate::admin::words;
 use crate::text::printable;
 
 const EVENTS_SHOWN: usize = 5;

@@ -8,8 +8,8 @@ use std::time::Duration;
 use anyhow::bail;
 use socket2::{Domain, SockAddr, Socket, Type};
 
-use super::{Call, Reply};
-use crate::admin::link::{COMMAND_TIMEOUT, STATUS_TIMEOUT};
+use crate::admin::control::{Call, Reply};
+use crate::admin::{COMMAND_TIMEOUT, STATUS_TIMEOUT};
 use crate::config::{self, Admin};
 use crate::model::Status;
 use crate::text::printable;
