@@ -6,7 +6,7 @@ mod record;
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Condvar, Mutex, MutexGuard, Once, PoisonError};
+use std::sync::{Condvar, Mutex, Once, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
 use rustix::event::{PollFd, PollFlags};
@@ -19,6 +19,7 @@ use self::outbox::{Outbox, Source};
 use self::record::Record;
 use crate::config::LogFormat;
 use crate::model::LogEvent;
+use crate::sync::lock;
 
 /// The `tracing` target of the per-connection log.
 pub const ACCESS_TARGET: &str = "access";
@@ -62,11 +63,6 @@ pub fn dropped_lines() -> u64 {
 /// Waits until every line so far is written, but no longer than `limit`.
 pub fn flush(limit: Duration) {
     drop(WRITTEN.wait_timeout_while(lock(&OUTBOX), limit, |outbox| !outbox.is_idle()));
-}
-
-/// The log must still work while a panic is being reported.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn format() -> LogFormat {

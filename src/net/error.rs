@@ -38,12 +38,12 @@ impl Error {
     }
 }
 
-pub(super) trait Doing<T> {
+pub(super) trait ErrorContext<T> {
     /// Says what failed. `action` completes "cannot …".
     fn doing(self, action: impl ToString) -> Result<T>;
 }
 
-impl<T> Doing<T> for io::Result<T> {
+impl<T> ErrorContext<T> for io::Result<T> {
     fn doing(self, action: impl ToString) -> Result<T> {
         self.map_err(|cause| Error::System {
             action: action.to_string(),

@@ -1,12 +1,14 @@
 //! Requests and replies on a netlink socket of any protocol.
 
 use std::io::{self, Read};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use rtnetlink::packet_core::{NLM_F_DUMP, NLM_F_DUMP_INTR, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR};
 use rtnetlink::packet_core::{NetlinkBuffer, NlasIterator};
 use rtnetlink::sys::{Socket, SocketAddr};
 use socket2::SockRef;
+
+use crate::sync::lock;
 
 const HEADER_LENGTH: usize = 16;
 /// The kernel makes no datagram longer than this.
@@ -52,9 +54,9 @@ pub fn attribute(attributes: &[u8], kind: u16) -> Option<&[u8]> {
 /// The kernel handles a request while we send it, and produces a listing while we read it. So
 /// an empty queue is the end of the reply, and nothing here waits.
 #[derive(Debug)]
-pub struct Channel(Mutex<Socket>);
+pub struct Connection(Mutex<Socket>);
 
-impl Channel {
+impl Connection {
     pub fn open(protocol: isize) -> io::Result<Self> {
         let socket = open(protocol)?;
         // Where the kernel has these, it lists one interface's addresses rather than all, and
@@ -106,7 +108,7 @@ impl Channel {
         requests: &[u8],
         mut on_reply: impl FnMut(&NetlinkBuffer<&[u8]>),
     ) -> io::Result<()> {
-        let socket = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let socket = lock(&self.0);
         socket.send(requests, 0)?;
         let mut buffer = vec![0; BUFFER_LENGTH];
         let mut outcome = Ok(());

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::net::{IpAddr, SocketAddr, SocketAddrV6};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use socket2::{Domain, Protocol, SockAddr, Socket, Type};
 use tokio::io::Interest;
@@ -10,6 +10,7 @@ use tokio::io::unix::AsyncFd;
 
 use super::Link;
 use super::ip::Envelope;
+use crate::sync::lock;
 
 /// `TC_PRIO_INTERACTIVE`: the first band of the default queue, and open to any process.
 const QUEUE_PRIORITY: u32 = 6;
@@ -60,7 +61,7 @@ impl Sender {
     /// wait seconds for its address and count against their socket meanwhile, which would
     /// silence us toward the living. So a full socket is left to drain, and replaced.
     pub fn send(&self, envelope: Envelope, payload: &[u8]) -> io::Result<()> {
-        let mut socket = self.socket.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut socket = lock(&self.socket);
         let destination = self.egress.scoped(envelope.destination);
         match socket.send_to(&envelope.wrap(payload), &destination) {
             Err(error) if matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::ENOBUFS)) => {

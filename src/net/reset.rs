@@ -7,7 +7,7 @@ use pnet_packet::tcp::{MutableTcpPacket, TcpFlags};
 use socket2::Domain;
 
 use super::Result;
-use super::error::Doing;
+use super::error::ErrorContext;
 use super::ip::Envelope;
 use super::raw::{Egress, Sender};
 use crate::model::ClientConnection;

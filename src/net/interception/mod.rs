@@ -6,16 +6,18 @@ mod nftables;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, UdpSocket};
 use std::path::Path;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use libc::{IPPROTO_TCP, IPPROTO_UDP};
 use rtnetlink::sys::protocols::NETLINK_NETFILTER;
 
-use super::error::Doing;
-use super::netlink::{Channel, tolerating};
+use super::error::ErrorContext;
+use super::netlink::{Connection, tolerating};
 use super::{Netlink, Result};
 use nftables::{Batch, Rule};
+
+use crate::sync::lock;
 
 const TABLE: &str = "kubeha_lb";
 const PREROUTING: &str = "prerouting";
@@ -49,7 +51,7 @@ const UNSUPPORTED: [i32; 5] = [
 pub struct Interception {
     /// Each VIP with its port, and the listener that takes its connections.
     services: Vec<(SocketAddr, SocketAddr)>,
-    nftables: Channel,
+    nftables: Connection,
     links: Netlink,
     heartbeat: UdpSocket,
     heartbeat_to: SocketAddr,
@@ -76,7 +78,7 @@ impl Interception {
             .and_then(|socket| socket.set_nonblocking(true).map(|()| socket));
         let interception = Self {
             services: explained(vips.iter().map(service).collect())?,
-            nftables: explained(Channel::open(NETLINK_NETFILTER))?,
+            nftables: explained(Connection::open(NETLINK_NETFILTER))?,
             links: Netlink::open()?,
             heartbeat: heartbeat.doing("open a UDP socket on 127.0.0.1")?,
             heartbeat_to: (Ipv4Addr::LOCALHOST, port).into(),
@@ -89,7 +91,7 @@ impl Interception {
     /// Restores the table if its rules were changed, and says whether they were. Call it every
     /// second: that also tells the table that the daemon lives.
     pub fn ensure(&self) -> Result<bool> {
-        let mut installed = (self.installed.lock()).unwrap_or_else(PoisonError::into_inner);
+        let mut installed = lock(&self.installed);
         let is_damaged = installed.rules.is_empty() || self.rules()? != installed.rules;
         let covers_bridges = installed.covers_bridges || self.bridges_are_filtered();
         if is_damaged || covers_bridges != installed.covers_bridges {
@@ -113,8 +115,8 @@ impl Interception {
 
     /// Removes the table, whichever process made it, and says whether there was one.
     pub fn remove() -> Result<bool> {
-        let removed = Channel::open(NETLINK_NETFILTER).and_then(|channel| {
-            channel.execute(&Batch::new(TABLE).delete_table().encode())?;
+        let removed = Connection::open(NETLINK_NETFILTER).and_then(|connection| {
+            connection.execute(&Batch::new(TABLE).delete_table().encode())?;
             Ok(true)
         });
         tolerating(&UNSUPPORTED, removed).doing(format_args!("remove nftables table inet {TABLE}"))

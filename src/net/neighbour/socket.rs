@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::io::{self, Read};
 use std::net::{IpAddr, Ipv6Addr};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 use pnet_packet::ethernet::EtherTypes;
 use pnet_packet::ip::IpNextHeaderProtocols::Icmpv6;
@@ -11,9 +11,10 @@ use socket2::{Domain, Socket};
 use tokio::io::unix::AsyncFd;
 
 use super::frame::{self, ADVERTISEMENT, Claim, SOLICITATION};
-use crate::net::error::Doing;
+use crate::net::error::ErrorContext;
 use crate::net::filter::{Filter, INTERFACE, PACKET_TYPE};
 use crate::net::{Link, Mac, Netlink, Result, raw};
+use crate::sync::lock;
 use crate::sys;
 
 /// How many hardware addresses of nodes are remembered. Past this they are asked for afresh.
@@ -52,11 +53,11 @@ pub struct NeighbourSocket {
     own_macs: HashSet<Mac>,
     arp: Option<AsyncFd<Socket>>,
     discovery: Option<AsyncFd<Socket>>,
-    directory: Mutex<Directory>,
+    macs: Mutex<MacCache>,
 }
 
 #[derive(Debug, Default)]
-struct Directory {
+struct MacCache {
     nodes: HashMap<Mac, IpAddr>,
     /// No unknown address has been sighted since the nodes were last asked for theirs.
     is_current: bool,
@@ -88,7 +89,7 @@ impl NeighbourSocket {
             own_macs: own_macs.collect(),
             arp: open(IpAddr::is_ipv4, EtherTypes::Arp.0, arp)?,
             discovery: open(IpAddr::is_ipv6, EtherTypes::Ipv6.0, discovery)?,
-            directory: Mutex::default(),
+            macs: Mutex::default(),
         })
     }
 
@@ -105,7 +106,7 @@ impl NeighbourSocket {
 
     /// Asks who else has each VIP. Answers come as sightings, and change no one's cache.
     pub fn probe(&self) -> Result<()> {
-        let was_current = std::mem::replace(&mut self.directory().is_current, true);
+        let was_current = std::mem::replace(&mut lock(&self.macs).is_current, true);
         // Nodes first, so that a rival is known by the time that it answers for the VIP.
         let nodes = if was_current { &[][..] } else { &self.nodes };
         let sent = self.send(&[nodes, &self.vips].concat(), |ip, mac| {
@@ -134,12 +135,12 @@ impl NeighbourSocket {
             self.learn(claim);
             return None;
         }
-        if !self.directory().nodes.contains_key(&claim.mac) {
+        if !lock(&self.macs).nodes.contains_key(&claim.mac) {
             self.learn_from_other_family(claim.ip);
         }
-        let mut directory = self.directory();
-        let node = directory.nodes.get(&claim.mac).copied();
-        directory.is_current &= node.is_some();
+        let mut macs = lock(&self.macs);
+        let node = macs.nodes.get(&claim.mac).copied();
+        macs.is_current &= node.is_some();
         Some(Sighting {
             vip: claim.ip,
             mac: claim.mac,
@@ -150,7 +151,7 @@ impl NeighbourSocket {
 
     fn learn(&self, claim: Claim) {
         if self.nodes.contains(&claim.ip) {
-            let nodes = &mut self.directory().nodes;
+            let nodes = &mut lock(&self.macs).nodes;
             if nodes.len() >= MOST_NODE_MACS {
                 nodes.clear();
             }
@@ -199,10 +200,6 @@ impl NeighbourSocket {
     fn forwards_ipv6(&self) -> bool {
         let path = format!("/proc/sys/net/ipv6/conf/{}/forwarding", self.link.name);
         std::fs::read_to_string(path).is_ok_and(|value| value.trim() != "0")
-    }
-
-    fn directory(&self) -> MutexGuard<'_, Directory> {
-        (self.directory.lock()).unwrap_or_else(PoisonError::into_inner)
     }
 }
 

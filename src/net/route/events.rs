@@ -9,7 +9,7 @@ use socket2::Socket;
 use tokio::io::unix::AsyncFd;
 
 use super::{Link, LinkAddress};
-use crate::net::error::Doing;
+use crate::net::error::ErrorContext;
 use crate::net::filter::Filter;
 use crate::net::{Result, netlink, raw};
 use crate::sys;

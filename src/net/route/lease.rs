@@ -16,7 +16,7 @@ use rtnetlink::packet_route::route::{RouteScope, RouteType};
 use super::{Link, LinkAddress, Netlink, encode};
 use crate::config::Vip;
 use crate::net::Result;
-use crate::net::error::Doing;
+use crate::net::error::ErrorContext;
 use crate::net::netlink::{self, tolerating};
 
 /// Marks our routes, so that we delete no others. It is VRRP's protocol number.

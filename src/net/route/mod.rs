@@ -15,8 +15,8 @@ use rtnetlink::sys::protocols::NETLINK_ROUTE;
 
 pub use events::{Event, Events};
 
-use super::error::Doing;
-use super::netlink::{self, Channel, attribute, tolerating};
+use super::error::ErrorContext;
+use super::netlink::{self, Connection, attribute, tolerating};
 use super::{Error, Mac, Result, ip};
 
 /// How many interfaces an error suggests. A node may have one for each pod.
@@ -82,12 +82,12 @@ impl LinkAddress {
 /// Keeps its socket, so it still works when the process is out of descriptors. Only leasing and
 /// releasing need a privilege.
 #[derive(Debug)]
-pub struct Netlink(Channel);
+pub struct Netlink(Connection);
 
 impl Netlink {
     pub fn open() -> Result<Self> {
-        let channel = Channel::open(NETLINK_ROUTE);
-        channel.map(Self).doing("open a netlink socket")
+        let connection = Connection::open(NETLINK_ROUTE);
+        connection.map(Self).doing("open a netlink socket")
     }
 
     pub fn links(&self) -> Result<Vec<Link>> {

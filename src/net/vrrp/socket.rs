@@ -8,7 +8,7 @@ use socket2::{InterfaceIndexOrAddress, Socket};
 use tokio::io::unix::AsyncFd;
 
 use super::packet::{Advert, Malformed, decode_ipv4, envelope, multicast_group};
-use crate::net::error::Doing;
+use crate::net::error::ErrorContext;
 use crate::net::filter::{Filter, INTERFACE, IP_HEADER};
 use crate::net::raw::{self, Egress, Sender};
 use crate::net::{Link, Result, ip};
