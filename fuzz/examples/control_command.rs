@@ -4,7 +4,7 @@
 use kubeha_lb::admin::control::{Line, parse};
 
 libfuzzer_sys::fuzz_target!(|line: &[u8]| {
-    if let Line::Orders(orders) = parse(&String::from_utf8_lossy(line)) {
-        assert!(!orders.is_empty(), "every line gets an answer");
+    if let Line::Haproxy(commands) = parse(&String::from_utf8_lossy(line)) {
+        assert!(!commands.is_empty(), "every line gets an answer");
     }
 });

@@ -16,7 +16,7 @@ use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::accept::{self, Client};
-use super::link::Link;
+use super::daemon_handle::DaemonHandle;
 use super::login::{self, Forms};
 use super::{csv, metrics, page};
 use crate::config::Admin;
@@ -41,15 +41,15 @@ type Request = hyper::Request<Incoming>;
 type Response = hyper::Response<Full<Bytes>>;
 
 struct Server {
-    link: Arc<Link>,
+    daemon: Arc<DaemonHandle>,
     forms: Forms,
     started: SystemTime,
     next_turn: Mutex<Instant>,
 }
 
-pub async fn serve(listener: TcpListener, link: Arc<Link>) {
+pub async fn serve(listener: TcpListener, daemon: Arc<DaemonHandle>) {
     let server = Arc::new(Server {
-        link,
+        daemon,
         forms: Forms::new(),
         started: SystemTime::now(),
         next_turn: Mutex::new(Instant::now()),
@@ -151,7 +151,7 @@ impl Server {
 
     /// The error says that the daemon did not answer.
     async fn respond(&self, request: Request) -> Result<Response, String> {
-        let config = self.link.config();
+        let config = self.daemon.config();
         let target = request.uri().path_and_query().map_or("", |t| t.as_str());
         let accept = request.headers().get(header::ACCEPT);
         let wants_html = accept
@@ -171,7 +171,7 @@ impl Server {
             let response = text(StatusCode::UNAUTHORIZED, advice);
             return Ok(with(response, header::WWW_AUTHENTICATE, challenge));
         }
-        let status = self.link.status();
+        let status = self.daemon.status();
         Ok(match route {
             Route::Live => verdict(liveness(&*status.await?)),
             Route::Ready => verdict(readiness(&*status.await?)),
@@ -204,8 +204,8 @@ impl Server {
 
     /// `outcome` is that of the button that was just pressed.
     async fn page(&self, outcome: Option<Outcome>) -> Result<Response, String> {
-        let status = self.link.status().await?;
-        let has_login = login::is_configured(&self.link.config().admin);
+        let status = self.daemon.status().await?;
+        let has_login = login::is_configured(&self.daemon.config().admin);
         let html = page::render(&status, has_login.then_some(&self.forms), outcome.as_ref());
         let code = match outcome {
             Some(Err(_)) => StatusCode::CONFLICT,
@@ -220,7 +220,7 @@ impl Server {
     }
 
     async fn act(&self, request: Request) -> Result<Response, String> {
-        if !login::is_configured(&self.link.config().admin) {
+        if !login::is_configured(&self.daemon.config().admin) {
             let advice =
                 "the page is read-only; set `admin.user` and `admin.password` to act from it";
             return Ok(text(StatusCode::FORBIDDEN, advice));
@@ -240,7 +240,7 @@ impl Server {
             .forms
             .read(&head.headers, &String::from_utf8_lossy(&body))
         {
-            Ok(command) => self.page(Some(self.link.command(command).await)).await,
+            Ok(command) => self.page(Some(self.daemon.command(command).await)).await,
             Err(refusal) => Ok(text(StatusCode::FORBIDDEN, refusal)),
         }
     }

@@ -5,8 +5,8 @@
 mod accept;
 pub mod control;
 mod csv;
+mod daemon_handle;
 mod http;
-mod link;
 mod listeners;
 mod login;
 pub mod metrics;
@@ -18,8 +18,8 @@ use std::sync::Arc;
 
 use tokio::sync::{mpsc, watch};
 
-use self::link::Link;
-pub use self::link::{COMMAND_TIMEOUT, STATUS_TIMEOUT};
+use self::daemon_handle::DaemonHandle;
+pub use self::daemon_handle::{COMMAND_TIMEOUT, STATUS_TIMEOUT};
 pub use self::listeners::Listeners;
 use crate::config::Config;
 use crate::model::Request;
@@ -33,7 +33,7 @@ pub async fn serve(
     config: watch::Receiver<Arc<Config>>,
     requests: mpsc::Sender<Request>,
 ) {
-    let link = Arc::new(Link::new(config, requests));
+    let daemon = Arc::new(DaemonHandle::new(config, requests));
     let (tcp, unix, _socket_file) = match listeners.register() {
         Ok(parts) => parts,
         Err(error) => {
@@ -41,8 +41,8 @@ pub async fn serve(
         }
     };
     tokio::select! {
-        () = http::serve(tcp, link.clone()) => {}
-        () = control::serve(unix, link.clone()) => {}
-        () = link.closed() => {}
+        () = http::serve(tcp, daemon.clone()) => {}
+        () = control::serve(unix, daemon.clone()) => {}
+        () = daemon.closed() => {}
     }
 }

@@ -20,7 +20,7 @@ const GRACE: Duration = Duration::from_secs(2);
 
 /// Why there is no answer, and the fix.
 #[derive(Debug, thiserror::Error)]
-pub enum Unanswered {
+pub enum ClientError {
     #[error(
         "kubeha-lb is not running on this node: nothing answers on {0}; start it, or read its log \
          for why it stopped (`crictl ps -a --name kubeha-lb`, or `journalctl -u kubeha-lb`)"
@@ -31,7 +31,7 @@ pub enum Unanswered {
     #[error(
         "the daemon on {0} did not answer in time: it is frozen or starved; read its log, and restart it"
     )]
-    Stuck(String),
+    TimedOut(String),
     #[error("no usable answer on {0}: {1}; check that this is kubeha-lb's socket, and try again")]
     Garbled(String, String),
     #[error("{0}")]
@@ -66,23 +66,23 @@ impl Client {
         Ok(Self::new(named.unwrap_or(Admin::default().socket)))
     }
 
-    pub fn status(&self) -> Result<Status, Unanswered> {
+    pub fn status(&self) -> Result<Status, ClientError> {
         match self.exchange(&Call::Status, STATUS_TIMEOUT + GRACE)? {
             Reply::Status(status) => Ok(*status),
-            Reply::Error(text) | Reply::Done(text) => Err(Unanswered::Refused(printable(&text))),
+            Reply::Error(text) | Reply::Done(text) => Err(ClientError::Refused(printable(&text))),
         }
     }
 
     /// Returns the daemon's sentence about what it did.
-    pub fn command(&self, call: &Call) -> Result<String, Unanswered> {
+    pub fn command(&self, call: &Call) -> Result<String, ClientError> {
         match self.exchange(call, COMMAND_TIMEOUT + GRACE)? {
             Reply::Done(text) => Ok(printable(&text)),
-            Reply::Error(text) => Err(Unanswered::Refused(printable(&text))),
+            Reply::Error(text) => Err(ClientError::Refused(printable(&text))),
             Reply::Status(_) => Err(self.explain(io::Error::other("it sent a status"))),
         }
     }
 
-    fn exchange(&self, call: &Call, limit: Duration) -> Result<Reply, Unanswered> {
+    fn exchange(&self, call: &Call, limit: Duration) -> Result<Reply, ClientError> {
         let exchange = || {
             let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
             // The write limit also bounds a connect to a frozen daemon whose backlog is full.
@@ -100,13 +100,13 @@ impl Client {
         exchange().map_err(|error| self.explain(error))
     }
 
-    fn explain(&self, error: io::Error) -> Unanswered {
+    fn explain(&self, error: io::Error) -> ClientError {
         let socket = printable(&self.socket.to_string_lossy());
         match error.kind() {
-            ErrorKind::NotFound | ErrorKind::ConnectionRefused => Unanswered::NotRunning(socket),
-            ErrorKind::PermissionDenied => Unanswered::Forbidden(socket),
-            ErrorKind::WouldBlock | ErrorKind::TimedOut => Unanswered::Stuck(socket),
-            _ => Unanswered::Garbled(socket, printable(&error.to_string())),
+            ErrorKind::NotFound | ErrorKind::ConnectionRefused => ClientError::NotRunning(socket),
+            ErrorKind::PermissionDenied => ClientError::Forbidden(socket),
+            ErrorKind::WouldBlock | ErrorKind::TimedOut => ClientError::TimedOut(socket),
+            _ => ClientError::Garbled(socket, printable(&error.to_string())),
         }
     }
 }

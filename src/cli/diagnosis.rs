@@ -7,8 +7,8 @@ use std::path::Path;
 use futures_util::future::join_all;
 use serde::Serialize;
 
-use super::client::Unanswered;
-use super::terminal::Pen;
+use super::client::ClientError;
+use super::terminal::Styler;
 use crate::admin::overview::Tone;
 use crate::admin::words;
 use crate::config::{self, CheckKind, Config, Endpoint, HealthCheck, Report};
@@ -21,7 +21,7 @@ pub struct Diagnosis {
     pub error: String,
     broken_layer: Layer,
     conclusion: String,
-    probes: Vec<Finding>,
+    probes: Vec<Probe>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -47,7 +47,7 @@ enum Target {
 }
 
 #[derive(Debug, Serialize)]
-struct Finding {
+struct Probe {
     kind: Target,
     name: String,
     address: String,
@@ -58,7 +58,7 @@ struct Finding {
 }
 
 impl Diagnosis {
-    pub fn make(config_file: &Path, error: &Unanswered) -> Self {
+    pub fn make(config_file: &Path, error: &ClientError) -> Self {
         let examined = config::load(config_file).and_then(|loaded| {
             let probes = probe_all(&loaded.config)?;
             let (layer, conclusion) = conclude(&probes, loaded.config.health_check.kind);
@@ -76,7 +76,7 @@ impl Diagnosis {
             }
         };
         let is_local = matches!(broken_layer, Layer::Daemon | Layer::Config);
-        if is_local && matches!(error, Unanswered::Forbidden(_)) {
+        if is_local && matches!(error, ClientError::Forbidden(_)) {
             broken_layer = Layer::Permission;
             conclusion = "this user may not ask the daemon; run this as root".into();
         }
@@ -88,37 +88,37 @@ impl Diagnosis {
         }
     }
 
-    pub fn render(&self, pen: Pen) -> String {
+    pub fn render(&self, styler: Styler) -> String {
         let heading = format!("Broken layer: {}", words::variant(self.broken_layer));
-        let conclusion = pen.write(Tone::Plain, &self.conclusion);
-        let mut text = format!("{}\n{conclusion}\n", pen.write(Tone::Bad, &heading));
-        let rows = self.probes.iter().map(|finding| {
-            let (tone, result) = match finding.ok {
+        let conclusion = styler.write(Tone::Plain, &self.conclusion);
+        let mut text = format!("{}\n{conclusion}\n", styler.write(Tone::Bad, &heading));
+        let rows = self.probes.iter().map(|probe| {
+            let (tone, result) = match probe.ok {
                 true => (Tone::Good, "ok"),
                 false => (Tone::Bad, "failed"),
             };
-            let what = format!("{} {}", words::variant(finding.kind), finding.name);
+            let what = format!("{} {}", words::variant(probe.kind), probe.name);
             (
                 tone,
-                [&what, result, &finding.address, &finding.detail].map(str::to_owned),
+                [&what, result, &probe.address, &probe.detail].map(str::to_owned),
             )
         });
         if !self.probes.is_empty() {
             text.push('\n');
-            text += &pen.table(["PROBED FROM HERE", "RESULT", "ADDRESS", "DETAIL"], rows);
+            text += &styler.table(["PROBED FROM HERE", "RESULT", "ADDRESS", "DETAIL"], rows);
         }
         text
     }
 }
 
-fn conclude(probes: &[Finding], check: CheckKind) -> (Layer, &'static str) {
-    let of = |kind| probes.iter().filter(move |finding| finding.kind == kind);
-    let works = |kind| of(kind).any(|finding| finding.ok);
+fn conclude(probes: &[Probe], check: CheckKind) -> (Layer, &'static str) {
+    let of = |kind| probes.iter().filter(move |probe| probe.kind == kind);
+    let works = |kind| of(kind).any(|probe| probe.ok);
     let has_vip = of(Target::Vip).next().is_some();
     let no_node_runs = of(Target::Node).next().is_some() && !works(Target::Node);
     // A bare connect to the VIP succeeds even when nothing is behind it.
     let is_proof = check != CheckKind::Tcp || works(Target::Backend);
-    if has_vip && is_proof && of(Target::Vip).all(|finding| finding.ok) {
+    if has_vip && is_proof && of(Target::Vip).all(|probe| probe.ok) {
         (
             Layer::Daemon,
             "the API is served through the VIP, and only this node's daemon is missing; start it, so that it can take over",
@@ -138,7 +138,7 @@ fn conclude(probes: &[Finding], check: CheckKind) -> (Layer, &'static str) {
             Layer::Balancer,
             "an apiserver is ready, but kubeha-lb answers on no node; start it, and meanwhile give kubectl a ready backend with --server",
         )
-    } else if of(Target::Vip).any(|finding| finding.accepts && !finding.ok) {
+    } else if of(Target::Vip).any(|probe| probe.accepts && !probe.ok) {
         (
             Layer::Balancer,
             "an apiserver is ready and some host has the VIP, but it does not relay; find it with `ip neigh`, and run `kubeha-lb status` there",
@@ -152,7 +152,7 @@ fn conclude(probes: &[Finding], check: CheckKind) -> (Layer, &'static str) {
 }
 
 /// All at once, so that dead hosts cost one timeout between them.
-fn probe_all(config: &Config) -> anyhow::Result<Vec<Finding>> {
+fn probe_all(config: &Config) -> anyhow::Result<Vec<Probe>> {
     let check = Prober::new(&config.health_check)?;
     let connect = Prober::new(&HealthCheck {
         kind: CheckKind::Tcp,
@@ -177,10 +177,10 @@ fn probe_all(config: &Config) -> anyhow::Result<Vec<Finding>> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
-    let findings = runtime.block_on(join_all(vips.chain(nodes).chain(backends)));
+    let probes = runtime.block_on(join_all(vips.chain(nodes).chain(backends)));
     // A name lookup that has timed out may still be running.
     runtime.shutdown_background();
-    Ok(findings)
+    Ok(probes)
 }
 
 /// A port on a node's own address that only a running kubeha-lb answers on.
@@ -194,7 +194,7 @@ fn daemon_port(config: &Config) -> u16 {
     }
 }
 
-async fn probe(prober: &Prober, kind: Target, name: String, address: Endpoint) -> Finding {
+async fn probe(prober: &Prober, kind: Target, name: String, address: Endpoint) -> Probe {
     let found = prober.probe(&address).await;
     let ok = found.verdict == Verdict::Ready;
     let accepts = !matches!(found.code, "L4CON" | "L4TOUT" | "SOCKERR");
@@ -209,7 +209,7 @@ async fn probe(prober: &Prober, kind: Target, name: String, address: Endpoint) -
             .to_owned(),
         _ => found.reason,
     };
-    Finding {
+    Probe {
         kind,
         name,
         address: address.to_string(),

@@ -5,10 +5,10 @@ use std::process::ExitCode;
 
 use anyhow::ensure;
 
-use super::client::{Client, Unanswered};
+use super::client::{Client, ClientError};
 use super::{Global, Output, print, print_json};
 use crate::bootstrap::Root;
-use crate::bootstrap::preflight::{self, Daemon, Report};
+use crate::bootstrap::preflight::{self, Daemon, Summary};
 use crate::config::{self, Config};
 
 #[derive(Debug, clap::Args)]
@@ -30,19 +30,19 @@ pub(super) fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
         "--root {} is not a directory; pass the one where the host's / is mounted",
         args.root.display()
     );
-    let report = match config::load(&global.config) {
+    let summary = match config::load(&global.config) {
         Ok(loaded) => {
             let (root, daemon) = (Root::new(args.root), ask_daemon(&loaded.config));
             preflight::run(&loaded.config, args.node.as_deref(), &root, daemon)?
                 .with_config_problems(&loaded.report)
         }
-        Err(error) => Report::new(None, Vec::new()).with_config_problems(&error.downcast()?),
+        Err(error) => Summary::new(None, Vec::new()).with_config_problems(&error.downcast()?),
     };
     match args.output {
-        Output::Text => print(&report.to_string())?,
-        Output::Json => print_json(&report)?,
+        Output::Text => print(&summary.to_string())?,
+        Output::Json => print_json(&summary)?,
     }
-    Ok(match report.errors {
+    Ok(match summary.errors {
         0 => ExitCode::SUCCESS,
         _ => ExitCode::FAILURE,
     })
@@ -50,8 +50,8 @@ pub(super) fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
 
 fn ask_daemon(config: &Config) -> Daemon {
     match Client::new(&config.admin.socket).status() {
-        Ok(_) | Err(Unanswered::Forbidden(_)) => Daemon::Running,
-        Err(Unanswered::NotRunning(_)) => Daemon::Absent,
+        Ok(_) | Err(ClientError::Forbidden(_)) => Daemon::Running,
+        Err(ClientError::NotRunning(_)) => Daemon::Absent,
         Err(error) => Daemon::Failing(error.to_string()),
     }
 }

@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::bail;
 
-use super::client::{Client, Unanswered};
+use super::client::{Client, ClientError};
 use super::diagnosis::Diagnosis;
 use super::remote::{POLL_INTERVAL, Remote};
-use super::terminal::{self, Pen};
+use super::terminal::{self, Styler};
 use super::{Global, Output, print, print_json};
 use crate::admin::overview::{Holder, Overview, seconds_since_1970};
 use crate::config::Period;
@@ -49,7 +49,7 @@ pub(super) fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
     while is_waiting && Instant::now() < deadline {
         match &answer {
             Ok(status) if lack(status).is_none() => break,
-            Err(Unanswered::Forbidden(_)) => break,
+            Err(ClientError::Forbidden(_)) => break,
             _ => std::thread::sleep(POLL_INTERVAL),
         }
         answer = client.status();
@@ -89,7 +89,7 @@ enum Shown {
 }
 
 impl Shown {
-    fn of(global: &Global, answer: Result<Status, Unanswered>) -> Self {
+    fn of(global: &Global, answer: Result<Status, ClientError>) -> Self {
         match answer {
             Ok(status) => Self::Status(Box::new(status)),
             Err(error) => Self::Diagnosis(Diagnosis::make(&global.config, &error)),
@@ -97,12 +97,12 @@ impl Shown {
     }
 
     fn text(&self) -> String {
-        let pen = Pen::for_stdout();
+        let styler = Styler::for_stdout();
         match self {
             Self::Status(status) => {
-                terminal::render(&Overview::of(status, seconds_since_1970()), pen)
+                terminal::render(&Overview::of(status, seconds_since_1970()), styler)
             }
-            Self::Diagnosis(diagnosis) => diagnosis.render(pen),
+            Self::Diagnosis(diagnosis) => diagnosis.render(styler),
         }
     }
 }

@@ -10,11 +10,11 @@ const EVENTS_SHOWN: usize = 5;
 
 /// Styles text, and keeps it from driving the terminal itself.
 #[derive(Debug, Clone, Copy)]
-pub struct Pen {
+pub struct Styler {
     colour: bool,
 }
 
-impl Pen {
+impl Styler {
     pub fn for_stdout() -> Self {
         let declined = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
             || std::env::var_os("TERM").is_some_and(|term| term == "dumb");
@@ -56,10 +56,10 @@ impl Pen {
     }
 }
 
-pub fn render(overview: &Overview, pen: Pen) -> String {
+pub fn render(overview: &Overview, styler: Styler) -> String {
     let status = overview.status;
     let plain = |text: String| printable(&text) + "\n";
-    let mut text = pen.write(overview.tone, overview.verdict);
+    let mut text = styler.write(overview.tone, overview.verdict);
     text += &plain(format!(": {}", overview.summary));
     let service = match &status.vip {
         Some(vip) => format!("VIP {} on {}", overview.endpoints, vip.interface),
@@ -79,7 +79,7 @@ pub fn render(overview: &Overview, pen: Pen) -> String {
         text.push('\n');
     }
     for alarm in &status.alarms {
-        text += &pen.write(Tone::Bad, &format!("ALARM {}", words::variant(alarm.kind)));
+        text += &styler.write(Tone::Bad, &format!("ALARM {}", words::variant(alarm.kind)));
         text += &plain(format!(": {}", alarm.message));
     }
 
@@ -99,7 +99,7 @@ pub fn render(overview: &Overview, pen: Pen) -> String {
         (node.tone, cells.map(String::clone))
     });
     text.push('\n');
-    text += &pen.table(["NODE", "ROLE", "PRIORITY", "CONNS", "DETAIL"], nodes);
+    text += &styler.table(["NODE", "ROLE", "PRIORITY", "CONNS", "DETAIL"], nodes);
 
     let backends = overview.backends.iter().map(|row| {
         let (name, address) = (&row.backend.name, &row.backend.address);
@@ -119,7 +119,7 @@ pub fn render(overview: &Overview, pen: Pen) -> String {
     let heading = [
         "BACKEND", "STATE", "FOR", "ADDRESS", "WEIGHT", "CONNS", "DETAIL",
     ];
-    text += &pen.table(heading, backends);
+    text += &styler.table(heading, backends);
 
     let recent = &status.events[status.events.len().saturating_sub(EVENTS_SHOWN)..];
     if !recent.is_empty() {

@@ -17,21 +17,21 @@ const NEVER_EMPTY: [&str; 4] = ["vip", "secret", "secretFile", "password"];
 const LONGEST_KEY: usize = 64;
 
 pub(super) fn fit(root: &Node) -> Result<Json, Vec<Problem>> {
-    let mut fitter = Fitter::default();
-    let json = fitter.value(root, &json_schema(), "the config");
-    if fitter.problems.is_empty() {
+    let mut checker = SchemaChecker::default();
+    let json = checker.value(root, &json_schema(), "the config");
+    if checker.problems.is_empty() {
         Ok(json)
     } else {
-        Err(fitter.problems)
+        Err(checker.problems)
     }
 }
 
 #[derive(Default)]
-struct Fitter {
+struct SchemaChecker {
     problems: Vec<Problem>,
 }
 
-impl Fitter {
+impl SchemaChecker {
     fn value(&mut self, node: &Node, schema: &Json, name: &str) -> Json {
         let schema = without_null(schema);
         match &node.value {

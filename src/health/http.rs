@@ -9,7 +9,7 @@ use hyper::{Request, StatusCode, header};
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use super::{Finding, Verdict};
+use super::{CheckResult, Verdict};
 use crate::config::Endpoint;
 
 /// The limit on a reply's head, and on its body. A verbose /readyz has under 2 KiB.
@@ -20,10 +20,10 @@ pub(super) async fn ask(
     stream: impl AsyncRead + AsyncWrite + Unpin,
     endpoint: &Endpoint,
     path: &str,
-) -> Finding {
+) -> CheckResult {
     match get(stream, endpoint, path).await {
         Ok((status, body)) => interpret(path, status, &body),
-        Err(error) => Finding::bad_answer(
+        Err(error) => CheckResult::bad_answer(
             "L7RSP",
             format!("no valid answer to {path}: {error:#}; check that this is an apiserver"),
         ),
@@ -67,11 +67,11 @@ async fn get(
     }
 }
 
-fn interpret(path: &str, status: StatusCode, body: &[u8]) -> Finding {
+fn interpret(path: &str, status: StatusCode, body: &[u8]) -> CheckResult {
     let code = status.as_u16();
-    let finding = match code {
-        200..=299 => Finding::new(Verdict::Ready, "L7OK", format!("{path} answered {code}")),
-        401 | 403 => Finding::new(
+    let result = match code {
+        200..=299 => CheckResult::new(Verdict::Ready, "L7OK", format!("{path} answered {code}")),
+        401 | 403 => CheckResult::new(
             Verdict::Ready,
             "L7OKC",
             format!(
@@ -79,11 +79,11 @@ fn interpret(path: &str, status: StatusCode, body: &[u8]) -> Finding {
                  set `healthCheck.certFile` and `keyFile`, or allow anonymous requests to {path}"
             ),
         ),
-        404 => Finding::bad_answer(
+        404 => CheckResult::bad_answer(
             "L7STS",
             format!("{path} answered 404; check the backend's port and `healthCheck.path`"),
         ),
-        _ => Finding::bad_answer(
+        _ => CheckResult::bad_answer(
             "L7STS",
             format!(
                 "{path} answered {code}{}; see the apiserver's log",
@@ -91,9 +91,9 @@ fn interpret(path: &str, status: StatusCode, body: &[u8]) -> Finding {
             ),
         ),
     };
-    Finding {
+    CheckResult {
         http_status: Some(code),
-        ..finding
+        ..result
     }
 }
 

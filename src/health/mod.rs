@@ -1,10 +1,10 @@
 //! Checks the backends, and reports what it concludes.
 
-mod finding;
 mod http;
-mod judge;
 mod probe;
 mod resolve;
+mod result;
+mod rise_fall;
 mod tls;
 
 use std::collections::HashMap;
@@ -16,14 +16,14 @@ use tokio::sync::watch;
 use tokio::task::{AbortHandle, JoinSet};
 use tracing::{info, warn};
 
-pub use finding::{Finding, Verdict};
 pub use http::MAX_REPLY_BYTES;
 pub use probe::Prober;
+pub use result::{CheckResult, Verdict};
 
 use crate::config::{Backend, Config, Endpoint};
 use crate::model::{CheckReport, Health};
-use judge::Judge;
 use resolve::Lookup;
+use rise_fall::RiseFall;
 use tls::Credentials;
 
 /// The time between looks at the certificate files, which kubeadm renews in place.
@@ -104,7 +104,7 @@ async fn watch_backend(
     let lookups = watch::Sender::new(resolve::lookup(&backend.address).await);
     let checker = Checker {
         backend: &backend,
-        judge: Judge::new(Instant::now()),
+        rise_fall: RiseFall::new(Instant::now()),
         address: None,
         warned_unauthorized: false,
         was_inconclusive: false,
@@ -118,7 +118,7 @@ async fn watch_backend(
 
 struct Checker<'a> {
     backend: &'a Backend,
-    judge: Judge,
+    rise_fall: RiseFall,
     address: Option<SocketAddr>,
     warned_unauthorized: bool,
     was_inconclusive: bool,
@@ -135,12 +135,12 @@ impl Checker<'_> {
         loop {
             let prober = probers.borrow_and_update().clone();
             let lookup = lookups.borrow().clone();
-            let finding = self.check(&prober, lookup, &observer).await;
+            let result = self.check(&prober, lookup, &observer).await;
             let now = Instant::now();
-            let finding = self.judge.allow_for_startup(finding, now);
-            let change = self.judge.record(&finding, &prober.settings, now);
-            observer.report(self.backend, self.judge.report(self.address, now));
-            self.log(change, &finding);
+            let result = self.rise_fall.allow_for_startup(result, now);
+            let change = self.rise_fall.record(&result, &prober.settings, now);
+            observer.report(self.backend, self.rise_fall.report(self.address, now));
+            self.log(change, &result);
 
             // A fixed rate, with no burst to make up for a delay.
             start = now.max(start + prober.settings.interval.0);
@@ -156,10 +156,10 @@ impl Checker<'_> {
         prober: &Prober,
         lookup: Lookup,
         observer: &impl Observer,
-    ) -> Finding {
+    ) -> CheckResult {
         let mut addresses = match lookup {
             Ok(addresses) => addresses.preferring(self.address),
-            Err(finding) => return *finding,
+            Err(result) => return *result,
         };
         addresses
             .others
@@ -169,36 +169,36 @@ impl Checker<'_> {
                 self.address = None;
                 let reason = "it is kubeha-lb's own listener, so clients would go round in a \
                               loop; give the apiserver's address and port";
-                return Finding::new(Verdict::NotReady, "SOCKERR", reason);
+                return CheckResult::new(Verdict::NotReady, "SOCKERR", reason);
             };
             addresses.first = other;
         }
-        let (address, finding) = prober.probe_any(&self.backend.address, &addresses).await;
+        let (address, result) = prober.probe_any(&self.backend.address, &addresses).await;
         if let Some(old) = self.address.replace(address).filter(|old| *old != address) {
             info!(
                 "backend {} has moved from {old} to {address}",
                 self.backend.name
             );
         }
-        finding
+        result
     }
 
-    fn log(&mut self, change: Option<Health>, finding: &Finding) {
-        let (name, reason) = (&self.backend.name, &finding.reason);
+    fn log(&mut self, change: Option<Health>, result: &CheckResult) {
+        let (name, reason) = (&self.backend.name, &result.reason);
         match change {
             Some(Health::Ready) => info!("backend {name} is ready"),
             Some(Health::Silent) => warn!("backend {name} is silent: {reason}"),
-            Some(_) if finding.verdict == Verdict::Ready => info!("backend {name} answers again"),
+            Some(_) if result.verdict == Verdict::Ready => info!("backend {name} answers again"),
             Some(_) => warn!("backend {name} is not ready: {reason}"),
             None => {}
         }
-        let is_inconclusive = finding.verdict == Verdict::Inconclusive;
+        let is_inconclusive = result.verdict == Verdict::Inconclusive;
         if (is_inconclusive && !self.was_inconclusive)
-            || (finding.is_unauthorized() && !self.warned_unauthorized)
+            || (result.is_unauthorized() && !self.warned_unauthorized)
         {
             warn!("backend {name}: {reason}");
         }
         self.was_inconclusive = is_inconclusive;
-        self.warned_unauthorized |= finding.is_unauthorized();
+        self.warned_unauthorized |= result.is_unauthorized();
     }
 }

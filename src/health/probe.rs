@@ -12,7 +12,7 @@ use tokio::time::{Instant, timeout_at};
 use tokio_rustls::TlsConnector;
 
 use super::tls::{Credentials, Tls};
-use super::{Finding, Verdict, http, resolve};
+use super::{CheckResult, Verdict, http, resolve};
 use crate::config::{CheckKind, Endpoint, HealthCheck, Host};
 
 pub struct Prober {
@@ -33,10 +33,10 @@ impl Prober {
     }
 
     /// Resolves and checks a backend once.
-    pub async fn probe(&self, endpoint: &Endpoint) -> Finding {
+    pub async fn probe(&self, endpoint: &Endpoint) -> CheckResult {
         match resolve::lookup(endpoint).await {
             Ok(addresses) => self.probe_any(endpoint, &addresses).await.1,
-            Err(finding) => *finding,
+            Err(result) => *result,
         }
     }
 
@@ -45,33 +45,33 @@ impl Prober {
         &self,
         endpoint: &Endpoint,
         addresses: &resolve::Addresses,
-    ) -> (SocketAddr, Finding) {
+    ) -> (SocketAddr, CheckResult) {
         let probe = async |address: SocketAddr| (address, self.probe_at(endpoint, address).await);
         let first = probe(addresses.first).await;
         if first.1.answered || first.1.verdict == Verdict::Inconclusive {
             return first;
         }
         let others = join_all(addresses.others.iter().copied().map(probe)).await;
-        let answering = others.into_iter().find(|(_, finding)| finding.answered);
+        let answering = others.into_iter().find(|(_, result)| result.answered);
         answering.unwrap_or(first)
     }
 
-    async fn probe_at(&self, endpoint: &Endpoint, address: SocketAddr) -> Finding {
+    async fn probe_at(&self, endpoint: &Endpoint, address: SocketAddr) -> CheckResult {
         let start = Instant::now();
         let deadline = start + self.settings.timeout.0;
         let path = self.settings.path.as_deref();
         let visit = |path| self.visit(endpoint, address, path, deadline);
-        let mut finding = visit(path.unwrap_or("/readyz")).await;
+        let mut result = visit(path.unwrap_or("/readyz")).await;
         // Before Kubernetes 1.16 there is no /readyz, and an unknown path may be forbidden.
-        if path.is_none() && matches!(finding.http_status, Some(403 | 404)) {
+        if path.is_none() && matches!(result.http_status, Some(403 | 404)) {
             let older = visit("/healthz").await;
             let is_telling = !matches!(older.http_status, None | Some(401 | 403 | 404));
-            if is_telling || (finding.http_status == Some(404) && older.answered) {
-                finding = older;
+            if is_telling || (result.http_status == Some(404) && older.answered) {
+                result = older;
             }
         }
-        finding.duration = start.elapsed();
-        finding
+        result.duration = start.elapsed();
+        result
     }
 
     async fn visit(
@@ -80,18 +80,18 @@ impl Prober {
         address: SocketAddr,
         path: &str,
         deadline: Instant,
-    ) -> Finding {
+    ) -> CheckResult {
         let limit = self.settings.timeout;
         let stream = match timeout_at(deadline, TcpStream::connect(address)).await {
             Ok(Ok(stream)) => stream,
             Ok(Err(error)) => return connect_failure(address, &error),
             Err(_) => {
                 let reason = format!("no connection within {limit}; check its host and firewall");
-                return Finding::new(Verdict::Silent, "L4TOUT", reason);
+                return CheckResult::new(Verdict::Silent, "L4TOUT", reason);
             }
         };
         if self.settings.kind == CheckKind::Tcp {
-            return Finding::new(Verdict::Ready, "L4OK", "it accepts connections");
+            return CheckResult::new(Verdict::Ready, "L4OK", "it accepts connections");
         }
         // Without this only the check's speed suffers.
         stream.set_nodelay(true).ok();
@@ -106,29 +106,29 @@ impl Prober {
                     "it accepts connections but finished no TLS handshake within {limit}; \
                      check whether the apiserver is frozen or starved"
                 );
-                return Finding::new(Verdict::Silent, "L6TOUT", reason);
+                return CheckResult::new(Verdict::Silent, "L6TOUT", reason);
             }
         };
 
         let chain = stream.get_ref().1.peer_certificates().unwrap_or_default();
         let certificate = chain.first().map(|leaf| leaf.to_vec());
-        let finding = if let Err(error) = self.tls.verify(chain, &name) {
+        let result = if let Err(error) = self.tls.verify(chain, &name) {
             let fix = "renew its certificate, or correct `healthCheck.caFile`";
-            Finding::bad_answer("L6RSP", format!("{}; {fix}", describe_tls_error(&error)))
+            CheckResult::bad_answer("L6RSP", format!("{}; {fix}", describe_tls_error(&error)))
         } else if self.settings.kind == CheckKind::Tls {
-            Finding::new(Verdict::Ready, "L6OK", "it completes a TLS handshake")
+            CheckResult::new(Verdict::Ready, "L6OK", "it completes a TLS handshake")
         } else {
             let answer = timeout_at(deadline, http::ask(&mut stream, endpoint, path)).await;
             answer.unwrap_or_else(|_| {
                 let reason = format!("{path} gave no full answer within {limit}; check etcd");
-                Finding::bad_answer("L7TOUT", reason)
+                CheckResult::bad_answer("L7TOUT", reason)
             })
         };
-        // A polite close keeps the apiserver's log quiet; the finding stands either way.
+        // A polite close keeps the apiserver's log quiet; the result stands either way.
         timeout_at(deadline, stream.shutdown()).await.ok();
-        Finding {
+        CheckResult {
             certificate,
-            ..finding
+            ..result
         }
     }
 }
@@ -148,13 +148,13 @@ fn describe_tls_error(error: &rustls::Error) -> String {
     safe.take(300).collect()
 }
 
-fn connect_failure(address: SocketAddr, error: &io::Error) -> Finding {
+fn connect_failure(address: SocketAddr, error: &io::Error) -> CheckResult {
     let shortage = |what: &str, fix: &str| {
         let reason = format!("not checked, since this host is out of {what}; {fix}");
-        Finding::new(Verdict::Inconclusive, "SOCKERR", reason)
+        CheckResult::new(Verdict::Inconclusive, "SOCKERR", reason)
     };
     match Errno::from_io_error(error) {
-        Some(Errno::CONNREFUSED | Errno::CONNRESET) => Finding::new(
+        Some(Errno::CONNREFUSED | Errno::CONNRESET) => CheckResult::new(
             Verdict::NotReady,
             "L4CON",
             "connection refused; check that the apiserver is running, on this port",
@@ -166,7 +166,7 @@ fn connect_failure(address: SocketAddr, error: &io::Error) -> Finding {
         Some(Errno::ADDRNOTAVAIL | Errno::ADDRINUSE | Errno::AGAIN) if has_source_for(address) => {
             shortage("local ports", "widen net.ipv4.ip_local_port_range")
         }
-        _ => Finding::new(
+        _ => CheckResult::new(
             Verdict::Silent,
             "L4CON",
             format!("cannot connect: {error}; check its host, the route and the firewall"),
@@ -184,24 +184,28 @@ fn has_source_for(address: SocketAddr) -> bool {
     UdpSocket::bind(any).map_or(true, |socket| socket.connect(address).is_ok())
 }
 
-async fn handshake_failure(address: SocketAddr, error: &io::Error, deadline: Instant) -> Finding {
+async fn handshake_failure(
+    address: SocketAddr,
+    error: &io::Error,
+    deadline: Instant,
+) -> CheckResult {
     let Some(error) = error.get_ref().and_then(|inner| inner.downcast_ref()) else {
         let reason = "it closed the connection during the TLS handshake; see the apiserver's log";
-        return Finding::new(Verdict::NotReady, "L6RSP", reason);
+        return CheckResult::new(Verdict::NotReady, "L6RSP", reason);
     };
     if matches!(error, rustls::Error::InvalidMessage(_))
         && let Ok(Ok(true)) = timeout_at(deadline, speaks_plain_http(address)).await
     {
         let reason = "it answers plain HTTP where TLS is due; use the apiserver's secure port, \
                       and put any proxy on the way in TCP mode";
-        return Finding {
+        return CheckResult {
             plain_http: true,
-            ..Finding::bad_answer("L6RSP", reason)
+            ..CheckResult::bad_answer("L6RSP", reason)
         };
     }
     let error = describe_tls_error(error);
     let reason = format!("the TLS handshake failed: {error}; check that this is an apiserver");
-    Finding::bad_answer("L6RSP", reason)
+    CheckResult::bad_answer("L6RSP", reason)
 }
 
 async fn speaks_plain_http(address: SocketAddr) -> io::Result<bool> {

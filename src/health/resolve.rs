@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tracing::{info, warn};
 
-use super::{Finding, Verdict};
+use super::{CheckResult, Verdict};
 use crate::config::{Backend, Endpoint};
 
 /// The time between lookups of a name. The system's resolver doesn't tell a record's lifetime.
@@ -30,13 +30,13 @@ impl Addresses {
     }
 }
 
-pub(super) type Lookup = Result<Addresses, Box<Finding>>;
+pub(super) type Lookup = Result<Addresses, Box<CheckResult>>;
 
 pub(super) async fn lookup(endpoint: &Endpoint) -> Lookup {
     let host = endpoint.host.to_string();
     let failure = |cause: String| {
         let reason = format!("cannot resolve {host}: {cause}; check DNS, or use an IP address");
-        Box::new(Finding::new(Verdict::NotReady, "SOCKERR", reason))
+        Box::new(CheckResult::new(Verdict::NotReady, "SOCKERR", reason))
     };
     let found = tokio::net::lookup_host((host.as_str(), endpoint.port)).await;
     let mut found = found.map_err(|error| failure(error.to_string()))?;

@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
 
-use super::findings::{Bind, Findings, Page, Program, Proxy, Router};
+use super::inventory::{Bind, Inventory, Page, Program, Proxy, Router};
 use super::warning::{Place, Refusal, Warnings};
 use super::{Imported, Options, advice, choose, nodes, repair};
 use crate::config::{APISERVER_PORT, Address, Config, ListenAddress, OneOrMany, Secret};
 
-pub fn assemble(mut findings: Findings, options: &Options) -> Result<Imported, Refusal> {
-    let mut warnings = std::mem::take(&mut findings.warnings);
-    match build(&findings, options, &mut warnings) {
+pub fn assemble(mut inventory: Inventory, options: &Options) -> Result<Imported, Refusal> {
+    let mut warnings = std::mem::take(&mut inventory.warnings);
+    match build(&inventory, options, &mut warnings) {
         Ok(config) => Ok(Imported {
             after_migration: advice::for_config(&config),
             config,
@@ -24,19 +24,19 @@ pub fn assemble(mut findings: Findings, options: &Options) -> Result<Imported, R
 }
 
 fn build(
-    findings: &Findings,
+    inventory: &Inventory,
     options: &Options,
     warnings: &mut Warnings,
 ) -> Result<Config, Refusal> {
-    warn_of_missing_files(findings, warnings);
+    warn_of_missing_files(inventory, warnings);
     let proxy = options.proxy.as_deref();
-    let proxies = choose::proxies(&findings.proxies, proxy, &findings.routers, warnings)?;
+    let proxies = choose::proxies(&inventory.proxies, proxy, &inventory.routers, warnings)?;
     let instance = options.instance.as_deref();
     let routers = choose::routers(
-        &findings.routers,
+        &inventory.routers,
         instance,
         &proxies,
-        &findings.proxies,
+        &inventory.proxies,
         warnings,
     )?;
     if proxies.is_empty() && routers.is_empty() {
@@ -53,9 +53,9 @@ fn build(
     if config.backends.is_empty() {
         use_nodes_as_backends(&mut config, proxies.first().copied(), warnings)?;
     }
-    set_admin(&mut config, &findings.pages, warnings);
-    avoid_taken_ports(&mut config, findings, warnings);
-    match &findings.earlier_config {
+    set_admin(&mut config, &inventory.pages, warnings);
+    avoid_taken_ports(&mut config, inventory, warnings);
+    match &inventory.earlier_config {
         Some(earlier) if !earlier.secret.is_empty() || earlier.secret_file.is_some() => {
             config.secret = earlier.secret.clone();
             config.secret_file = earlier.secret_file.clone();
@@ -65,11 +65,11 @@ fn build(
     repair::make_valid(config, warnings)
 }
 
-fn warn_of_missing_files(findings: &Findings, warnings: &mut Warnings) {
-    for mounted in &findings.mounted_files {
+fn warn_of_missing_files(inventory: &Inventory, warnings: &mut Warnings) {
+    for mounted in &inventory.mounted_files {
         let (is_missing, file) = match mounted.program {
-            Program::Haproxy => (findings.proxies.is_empty(), "haproxy.cfg"),
-            Program::Keepalived => (findings.routers.is_empty(), "keepalived.conf"),
+            Program::Haproxy => (inventory.proxies.is_empty(), "haproxy.cfg"),
+            Program::Keepalived => (inventory.routers.is_empty(), "keepalived.conf"),
         };
         if is_missing {
             let cause = format!("this container's settings are in its {file}, which wasn't given");
@@ -319,8 +319,8 @@ fn set_admin(config: &mut Config, pages: &[Page], warnings: &mut Warnings) {
 }
 
 /// Moves our extra ports off the client port, and off those that haproxy keeps.
-fn avoid_taken_ports(config: &mut Config, findings: &Findings, warnings: &mut Warnings) {
-    let binds = findings.proxies.iter().flat_map(|proxy| &proxy.binds);
+fn avoid_taken_ports(config: &mut Config, inventory: &Inventory, warnings: &mut Warnings) {
+    let binds = inventory.proxies.iter().flat_map(|proxy| &proxy.binds);
     let mut taken: BTreeSet<u16> = binds
         .map(|bind| bind.port)
         .chain([config.port, APISERVER_PORT])

@@ -5,7 +5,7 @@
 use std::collections::{BTreeSet, HashSet};
 use std::net::IpAddr;
 
-use super::findings::{Proxy, Router};
+use super::inventory::{Proxy, Router};
 use super::limits::{MAX_HOSTS, check};
 use super::warning::{Refusal, Warnings};
 use crate::config::APISERVER_PORT;

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use super::findings::Findings;
+use super::inventory::Inventory;
 use super::warning::Place;
 use super::{
     Imported, Includes, MAX_EXPANDED_BYTES, MAX_FILE_BYTES, MAX_FILES, Options, Refusal, Source,
@@ -19,7 +19,7 @@ pub fn import_files(paths: &[PathBuf], options: &Options) -> Result<Imported, Re
         return Err(Refusal::general(cause, "name only the load balancer's"));
     }
     let mut disk = Disk::default();
-    let mut findings = Findings::default();
+    let mut inventory = Inventory::default();
     let mut sources = Vec::new();
     let mut seen = HashSet::new();
     for path in paths.iter().filter(|path| seen.insert(identity(path))) {
@@ -28,7 +28,7 @@ pub fn import_files(paths: &[PathBuf], options: &Options) -> Result<Imported, Re
         })?;
         match format::recognise(&source.text) {
             Some(format) => sources.push((format, source)),
-            None => findings.warnings.add(
+            None => inventory.warnings.add(
                 &Place::new(&source.start.file, 1),
                 format!(
                     "{} is not a haproxy.cfg, a keepalived.conf or a manifest, so it is skipped",
@@ -38,7 +38,7 @@ pub fn import_files(paths: &[PathBuf], options: &Options) -> Result<Imported, Re
             ),
         }
     }
-    super::import(sources, options, &mut disk, findings)
+    super::import(sources, options, &mut disk, inventory)
 }
 
 #[derive(Default)]

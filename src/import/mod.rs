@@ -8,9 +8,9 @@ mod advice;
 mod assemble;
 mod choose;
 mod disk;
-mod findings;
 mod format;
 mod haproxy;
+mod inventory;
 mod keepalived;
 mod limits;
 mod manifest;
@@ -27,8 +27,8 @@ pub use limits::*;
 pub use warning::{MAX_WARNINGS, Refusal, Warning};
 
 use crate::config::{Config, Node, Vip};
-use findings::Findings;
 use format::Format;
+use inventory::Inventory;
 use warning::Place;
 
 /// What the user says where the files leave something open.
@@ -71,7 +71,7 @@ fn from_text(
     options: &Options,
 ) -> Result<Imported, Refusal> {
     let sources = vec![(format, Source::new(name, text))];
-    import(sources, options, &mut NoIncludes, Findings::default())
+    import(sources, options, &mut NoIncludes, Inventory::default())
 }
 
 /// A whole file, or one that a ConfigMap holds.
@@ -114,28 +114,28 @@ fn import(
     mut sources: Vec<(Format, Source)>,
     options: &Options,
     includes: &mut dyn Includes,
-    mut findings: Findings,
+    mut inventory: Inventory,
 ) -> Result<Imported, Refusal> {
     // Manifests go first: they hold other files, and the environment that those refer to.
     let mut embedded = Vec::new();
-    findings.variables = options.variables.clone();
+    inventory.variables = options.variables.clone();
     for source in of_format(&sources, Format::Yaml) {
-        embedded.extend(manifest::read(source, &mut findings)?);
+        embedded.extend(manifest::read(source, &mut inventory)?);
     }
     sources.extend(embedded);
 
     let mut budget = Budget::default();
     let haproxy_files = of_format(&sources, Format::Haproxy);
-    haproxy::read(&haproxy_files, &mut budget, &mut findings)?;
+    haproxy::read(&haproxy_files, &mut budget, &mut inventory)?;
     let keepalived_files = of_format(&sources, Format::Keepalived);
     keepalived::read(
         &keepalived_files,
         &options.nodes,
         includes,
         &mut budget,
-        &mut findings,
+        &mut inventory,
     )?;
-    assemble::assemble(findings, options)
+    assemble::assemble(inventory, options)
 }
 
 fn of_format(sources: &[(Format, Source)], wanted: Format) -> Vec<&Source> {

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::path::Path;
 
-use super::findings::Router;
+use super::inventory::Router;
 use super::warning::Warnings;
 use crate::config::{Backend, Config, Node};
 

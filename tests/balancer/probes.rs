@@ -7,7 +7,7 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use kubeha_lb::config::{CheckKind, HealthCheck, Period};
-use kubeha_lb::health::{Finding, MAX_REPLY_BYTES, Prober, Verdict};
+use kubeha_lb::health::{CheckResult, MAX_REPLY_BYTES, Prober, Verdict};
 use lab::{Behaviour, Host, Scratch};
 use rustls::pki_types::pem::PemObject;
 use rustls::server::WebPkiClientVerifier;
@@ -22,7 +22,7 @@ fn patient() -> HealthCheck {
     }
 }
 
-fn probe(host: &Host, settings: &HealthCheck) -> Finding {
+fn probe(host: &Host, settings: &HealthCheck) -> CheckResult {
     let prober = Prober::new(settings).unwrap();
     host.run(|| {
         let runtime = tokio::runtime::Builder::new_current_thread()
@@ -35,12 +35,12 @@ fn probe(host: &Host, settings: &HealthCheck) -> Finding {
 }
 
 #[track_caller]
-fn assert_found(finding: &Finding, verdict: Verdict, code: &str, words: &str) {
-    let is_right = (finding.verdict, finding.code) == (verdict, code);
-    assert!(is_right && finding.reason.contains(words), "{finding:?}");
+fn assert_found(result: &CheckResult, verdict: Verdict, code: &str, words: &str) {
+    let is_right = (result.verdict, result.code) == (verdict, code);
+    assert!(is_right && result.reason.contains(words), "{result:?}");
 }
 
-fn probe_tcp(serve: fn(TcpStream) -> io::Result<()>) -> Finding {
+fn probe_tcp(serve: fn(TcpStream) -> io::Result<()>) -> CheckResult {
     let host = rig::lone_host();
     let _server = Server::start(&host, backend_address(0), serve);
     probe(&host, &patient())
@@ -59,7 +59,7 @@ fn tls_server(
     })
 }
 
-fn probe_tls(reply: fn(&mut dyn Write) -> io::Result<()>) -> Finding {
+fn probe_tls(reply: fn(&mut dyn Write) -> io::Result<()>) -> CheckResult {
     let host = rig::lone_host();
     let _server = tls_server(
         &host,
@@ -98,16 +98,16 @@ fn healthz_stands_in_only_where_readyz_is_missing_and_no_path_is_set() {
     ] {
         server.set_readyz(readyz);
         server.set_healthz(healthz);
-        let finding = probe(&host, &patient());
+        let result = probe(&host, &patient());
         assert!(
-            finding.verdict == verdict && finding.reason.contains(words),
-            "{finding:?}"
+            result.verdict == verdict && result.reason.contains(words),
+            "{result:?}"
         );
     }
     server.set_readyz(404);
     let path = Some("/readyz".into());
-    let finding = probe(&host, &HealthCheck { path, ..patient() });
-    assert_found(&finding, Verdict::NotReady, "L7STS", "`healthCheck.path`");
+    let result = probe(&host, &HealthCheck { path, ..patient() });
+    assert_found(&result, Verdict::NotReady, "L7STS", "`healthCheck.path`");
 }
 
 #[test]
@@ -127,31 +127,26 @@ fn plain_http_is_told_from_other_garbage() {
 
 #[test]
 fn a_reset_in_the_handshake_is_not_silence() {
-    let finding = probe_tcp(|mut stream| stream.read(&mut [0]).map(|_| rig::reset(stream)));
-    assert_found(
-        &finding,
-        Verdict::NotReady,
-        "L6RSP",
-        "closed the connection",
-    );
+    let result = probe_tcp(|mut stream| stream.read(&mut [0]).map(|_| rig::reset(stream)));
+    assert_found(&result, Verdict::NotReady, "L6RSP", "closed the connection");
 }
 
 #[test]
 fn garbage_inside_tls_is_not_ready() {
-    let finding = probe_tls(|client| client.write_all(b"\x00\x1b[2J\r\n\r\n"));
-    assert_found(&finding, Verdict::NotReady, "L7RSP", "no valid answer");
+    let result = probe_tls(|client| client.write_all(b"\x00\x1b[2J\r\n\r\n"));
+    assert_found(&result, Verdict::NotReady, "L7RSP", "no valid answer");
 }
 
 #[test]
 fn a_dripping_reply_ends_at_the_timeout() {
-    let finding = probe_tls(|client| {
+    let result = probe_tls(|client| {
         client.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 9999\r\n\r\n")?;
         loop {
             client.write_all(b".")?;
             sleep(Duration::from_millis(100));
         }
     });
-    assert_found(&finding, Verdict::NotReady, "L7TOUT", "no full answer");
+    assert_found(&result, Verdict::NotReady, "L7TOUT", "no full answer");
 }
 
 #[test]
@@ -184,10 +179,10 @@ fn a_ca_file_verifies_the_chain_and_the_name() {
         let mut params = rcgen::CertificateParams::new([name.into()]).unwrap();
         params.not_after = rcgen::date_time_ymd(expires, 1, 1);
         let _server = tls_server(&host, lab::ca().sign(&params).server_config(), |_| Ok(()));
-        let finding = probe(&host, &settings);
-        assert_eq!(finding.verdict, verdict, "{}", finding.reason);
+        let result = probe(&host, &settings);
+        assert_eq!(result.verdict, verdict, "{}", result.reason);
         assert_eq!(
-            finding.certificate_expiry(),
+            result.certificate_expiry(),
             Some(params.not_after.unix_timestamp())
         );
     }

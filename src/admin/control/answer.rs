@@ -4,19 +4,19 @@ use std::fmt::Write;
 use std::net::IpAddr;
 
 use super::grammar::{Action, HELP, MAX_WEIGHT};
-use super::{Call, Order, Reply};
+use super::{Call, HaproxyCommand, Reply};
 use crate::admin::csv::{self, PROXY_ID, PROXY_NAME};
-use crate::admin::link::Link;
+use crate::admin::daemon_handle::DaemonHandle;
 use crate::config::Config;
 use crate::logging;
 use crate::model::{AdminState, Channel, Command, Health, Status};
 use crate::text::printable;
 
-pub async fn call(link: &Link, call: Result<Call, String>) -> Reply {
+pub async fn call(daemon: &DaemonHandle, call: Result<Call, String>) -> Reply {
     let command = match call {
         Err(error) => return Reply::Error(error),
         Ok(Call::Status) => {
-            return match link.status().await {
+            return match daemon.status().await {
                 Ok(status) => Reply::Status(Box::new(Status::clone(&status))),
                 Err(error) => Reply::Error(error),
             };
@@ -33,38 +33,42 @@ pub async fn call(link: &Link, call: Result<Call, String>) -> Reply {
         Ok(Call::Rebalance) => Command::Rebalance,
         Ok(Call::StepDown { to }) => Command::StepDown { to },
     };
-    link.command(command)
+    daemon
+        .command(command)
         .await
         .map_or_else(Reply::Error, Reply::Done)
 }
 
 /// Whole lines. A change that succeeds has none, which is what haproxy's scripts test for.
-pub async fn order(link: &Link, order: Order) -> String {
-    let answer = try_order(link, order).await;
+pub async fn haproxy_command(daemon: &DaemonHandle, command: HaproxyCommand) -> String {
+    let answer = try_haproxy_command(daemon, command).await;
     answer.unwrap_or_else(|refusal| printable(&refusal) + "\n")
 }
 
-async fn try_order(link: &Link, order: Order) -> Result<String, String> {
-    let config = link.config();
-    let status = link.status();
-    Ok(match order {
-        Order::Nothing | Order::Prompt | Order::Quit => String::new(),
-        Order::Help => format!("The following commands are valid at this level:{HELP}\n"),
-        Order::ShowVersion => format!("{}\n", status.await?.version),
-        Order::ShowBackend => format!("# name\n{PROXY_NAME}\n"),
-        Order::ShowInfo => info(&*status.await?),
-        Order::ShowServersState => servers_state(&*status.await?, &config),
-        Order::ShowStat(rows) => csv::render(&*status.await?, &config, rows),
-        Order::ShowTables => table_heading(PROXY_NAME, &*status.await?),
-        Order::ShowTable { name, key } => table(link, &name, key).await?,
-        Order::Server { server, action } => {
-            on_server(link, &*status.await?, &server, action).await?
+async fn try_haproxy_command(
+    daemon: &DaemonHandle,
+    command: HaproxyCommand,
+) -> Result<String, String> {
+    let config = daemon.config();
+    let status = daemon.status();
+    Ok(match command {
+        HaproxyCommand::Nothing | HaproxyCommand::Prompt | HaproxyCommand::Quit => String::new(),
+        HaproxyCommand::Help => format!("The following commands are valid at this level:{HELP}\n"),
+        HaproxyCommand::ShowVersion => format!("{}\n", status.await?.version),
+        HaproxyCommand::ShowBackend => format!("# name\n{PROXY_NAME}\n"),
+        HaproxyCommand::ShowInfo => info(&*status.await?),
+        HaproxyCommand::ShowServersState => servers_state(&*status.await?, &config),
+        HaproxyCommand::ShowStat(rows) => csv::render(&*status.await?, &config, rows),
+        HaproxyCommand::ShowTables => table_heading(PROXY_NAME, &*status.await?),
+        HaproxyCommand::ShowTable { name, key } => table(daemon, &name, key).await?,
+        HaproxyCommand::Server { server, action } => {
+            on_server(daemon, &*status.await?, &server, action).await?
         }
     })
 }
 
 async fn on_server(
-    link: &Link,
+    daemon: &DaemonHandle,
     status: &Status,
     server: &str,
     action: Action,
@@ -75,7 +79,7 @@ async fn on_server(
     };
     let by_name = status.backends.iter().find(|b| b.name == server);
     let found = by_name.or_else(by_id).ok_or("No such server.")?;
-    let initial = initial_weight(&link.config(), &found.name);
+    let initial = initial_weight(&daemon.config(), &found.name);
     let backend = found.name.clone();
     let command = match action {
         Action::GetWeight => return Ok(format!("{} (initial {initial})\n", found.weight)),
@@ -92,7 +96,7 @@ async fn on_server(
         },
         Action::ShutdownSessions => Command::CloseConnections { backend },
     };
-    link.command(command).await.map(|_| String::new())
+    daemon.command(command).await.map(|_| String::new())
 }
 
 fn initial_weight(config: &Config, name: &str) -> u16 {
@@ -173,10 +177,10 @@ fn table_heading(name: &str, status: &Status) -> String {
     )
 }
 
-async fn table(link: &Link, name: &str, key: Option<IpAddr>) -> Result<String, String> {
-    let status = link.status().await?;
+async fn table(daemon: &DaemonHandle, name: &str, key: Option<IpAddr>) -> Result<String, String> {
+    let status = daemon.status().await?;
     let mut text = table_heading(name, &status);
-    let entries = link.stick_table().await?.into_iter();
+    let entries = daemon.stick_table().await?.into_iter();
     let wanted = entries.filter(|entry| key.is_none_or(|key| key == entry.client));
     // Where haproxy prints an entry's place in memory, this prints its number.
     for (number, entry) in (1..).zip(wanted) {

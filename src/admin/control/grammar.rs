@@ -27,12 +27,12 @@ pub const HELP: &str = "
 pub enum Line {
     Call(Result<Call, String>),
     /// Each of the commands between semicolons, or what is wrong with it.
-    Orders(Vec<Result<Order, String>>),
+    Haproxy(Vec<Result<HaproxyCommand, String>>),
 }
 
 /// One of haproxy's commands. What haproxy calls a server is a backend everywhere else here.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Order {
+pub enum HaproxyCommand {
     Help,
     Prompt,
     Quit,
@@ -74,8 +74,9 @@ pub fn parse(line: &str) -> Line {
             format!("the daemon does not know this call ({error}); use the CLI of its own release")
         }));
     }
-    let order = |words: &Vec<String>| order(&words.iter().map(String::as_str).collect::<Vec<_>>());
-    Line::Orders(split(line).iter().map(order).collect())
+    let command =
+        |words: &Vec<String>| command(&words.iter().map(String::as_str).collect::<Vec<_>>());
+    Line::Haproxy(split(line).iter().map(command).collect())
 }
 
 /// The words of each command. A backslash makes the next character ordinary.
@@ -106,21 +107,21 @@ fn split(line: &str) -> Vec<Vec<String>> {
     commands
 }
 
-fn order(words: &[&str]) -> Result<Order, String> {
+fn command(words: &[&str]) -> Result<HaproxyCommand, String> {
     match words {
-        [] | ["set", "timeout", "cli", _] => Ok(Order::Nothing),
-        ["help", ..] => Ok(Order::Help),
-        ["prompt"] => Ok(Order::Prompt),
-        ["quit"] => Ok(Order::Quit),
-        ["show", "info"] => Ok(Order::ShowInfo),
-        ["show", "version"] => Ok(Order::ShowVersion),
-        ["show", "backend"] => Ok(Order::ShowBackend),
+        [] | ["set", "timeout", "cli", _] => Ok(HaproxyCommand::Nothing),
+        ["help", ..] => Ok(HaproxyCommand::Help),
+        ["prompt"] => Ok(HaproxyCommand::Prompt),
+        ["quit"] => Ok(HaproxyCommand::Quit),
+        ["show", "info"] => Ok(HaproxyCommand::ShowInfo),
+        ["show", "version"] => Ok(HaproxyCommand::ShowVersion),
+        ["show", "backend"] => Ok(HaproxyCommand::ShowBackend),
         ["show", "servers", "state"] | ["show", "servers", "state", _] => {
-            Ok(Order::ShowServersState)
+            Ok(HaproxyCommand::ShowServersState)
         }
-        ["show", "stat", filter @ ..] => rows(filter).map(Order::ShowStat),
-        ["show", "table"] => Ok(Order::ShowTables),
-        ["show", "table", name, filter @ ..] => Ok(Order::ShowTable {
+        ["show", "stat", filter @ ..] => rows(filter).map(HaproxyCommand::ShowStat),
+        ["show", "table"] => Ok(HaproxyCommand::ShowTables),
+        ["show", "table", name, filter @ ..] => Ok(HaproxyCommand::ShowTable {
             name: (*name).to_owned(),
             key: table_key(filter)?,
         }),
@@ -141,11 +142,11 @@ fn order(words: &[&str]) -> Result<Order, String> {
 }
 
 /// There is one proxy, so any name will do for it, and scripts written for haproxy keep theirs.
-fn on(target: &str, action: Action) -> Result<Order, String> {
+fn on(target: &str, action: Action) -> Result<HaproxyCommand, String> {
     match target.split_once('/') {
         Some((_proxy, server)) if !server.is_empty() => {
             let server = server.to_owned();
-            Ok(Order::Server { server, action })
+            Ok(HaproxyCommand::Server { server, action })
         }
         _ => Err("Require 'backend/server'.".into()),
     }
@@ -213,21 +214,24 @@ fn table_key(filter: &[&str]) -> Result<Option<IpAddr>, String> {
 mod tests {
     use super::*;
 
-    fn orders(line: &str) -> Vec<Result<Order, String>> {
+    fn commands(line: &str) -> Vec<Result<HaproxyCommand, String>> {
         match parse(line) {
-            Line::Orders(orders) => orders,
+            Line::Haproxy(commands) => commands,
             Line::Call(call) => panic!("{line} was read as {call:?}"),
         }
     }
 
     #[test]
     fn a_line_is_read_as_people_type_it() {
-        let expected = [Ok(Order::ShowInfo), Ok(Order::ShowStat(Rows::ALL))];
+        let expected = [
+            Ok(HaproxyCommand::ShowInfo),
+            Ok(HaproxyCommand::ShowStat(Rows::ALL)),
+        ];
         for line in [
             "show info;show stat",
             "\u{feff} show\t info ; show stat -1 -1 -1;\r\n",
         ] {
-            assert_eq!(orders(line), expected, "{line:?}");
+            assert_eq!(commands(line), expected, "{line:?}");
         }
     }
 
@@ -235,8 +239,8 @@ mod tests {
     fn a_server_may_have_any_name() {
         let (server, action) = ("a/b;c".to_owned(), Action::GetWeight);
         assert_eq!(
-            orders(r"get weight old_name/a/b\;c"),
-            [Ok(Order::Server { server, action })]
+            commands(r"get weight old_name/a/b\;c"),
+            [Ok(HaproxyCommand::Server { server, action })]
         );
     }
 
@@ -254,7 +258,7 @@ mod tests {
             "show stat typed",
             "show table t key cp1",
         ] {
-            assert!(matches!(orders(line)[..], [Err(_)]), "{line}");
+            assert!(matches!(commands(line)[..], [Err(_)]), "{line}");
         }
     }
 }

@@ -13,10 +13,10 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::time::timeout;
 
-pub use self::grammar::{Line, Order, parse};
+pub use self::grammar::{HaproxyCommand, Line, parse};
 pub use self::protocol::{Call, Reply};
 use super::accept;
-use super::link::Link;
+use super::daemon_handle::DaemonHandle;
 
 pub const MAX_CONNECTIONS: usize = 32;
 const MAX_LINE_BYTES: usize = 16 << 10;
@@ -25,7 +25,7 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 /// After `prompt` a person may be typing.
 const PROMPT_TIMEOUT: Duration = Duration::from_secs(600);
 
-pub(super) async fn serve(listener: UnixListener, link: Arc<Link>) {
+pub(super) async fn serve(listener: UnixListener, daemon: Arc<DaemonHandle>) {
     accept::serve_each(MAX_CONNECTIONS, || async {
         let (stream, _) = listener.accept().await?;
         let process = accept::Client {
@@ -34,7 +34,7 @@ pub(super) async fn serve(listener: UnixListener, link: Arc<Link>) {
         };
         let session = Session {
             stream: BufReader::new(stream),
-            link: link.clone(),
+            daemon: daemon.clone(),
             prompting: false,
         };
         Ok((process, async { drop(session.converse().await) }))
@@ -44,7 +44,7 @@ pub(super) async fn serve(listener: UnixListener, link: Arc<Link>) {
 
 struct Session {
     stream: BufReader<UnixStream>,
-    link: Arc<Link>,
+    daemon: Arc<DaemonHandle>,
     prompting: bool,
 }
 
@@ -54,18 +54,18 @@ impl Session {
         while let Some(line) = self.read_line().await? {
             match parse(&line) {
                 Line::Call(call) => {
-                    let reply = answer::call(&self.link, call).await;
+                    let reply = answer::call(&self.daemon, call).await;
                     self.write(&(serde_json::to_string(&reply)? + "\n")).await?;
                 }
-                Line::Orders(orders) => {
-                    for order in orders {
-                        let text = match order {
-                            Ok(Order::Quit) => return Ok(()),
-                            Ok(Order::Prompt) => {
+                Line::Haproxy(commands) => {
+                    for command in commands {
+                        let text = match command {
+                            Ok(HaproxyCommand::Quit) => return Ok(()),
+                            Ok(HaproxyCommand::Prompt) => {
                                 self.prompting = !self.prompting;
                                 String::new()
                             }
-                            Ok(order) => answer::order(&self.link, order).await,
+                            Ok(command) => answer::haproxy_command(&self.daemon, command).await,
                             Err(complaint) => complaint + "\n",
                         };
                         // An empty line ends each answer.
@@ -81,12 +81,16 @@ impl Session {
         Ok(())
     }
 
-    async fn read_line(&mut self) -> io::Result<Option<String>> {
-        let limit = if self.prompting {
+    fn time_limit(&self) -> Duration {
+        if self.prompting {
             PROMPT_TIMEOUT
         } else {
             TIMEOUT
-        };
+        }
+    }
+
+    async fn read_line(&mut self) -> io::Result<Option<String>> {
+        let limit = self.time_limit();
         let mut line = Vec::new();
         let mut reader = (&mut self.stream).take(MAX_LINE_BYTES as u64 + 1);
         timeout(limit, reader.read_until(b'\n', &mut line)).await??;
@@ -101,11 +105,7 @@ impl Session {
     }
 
     async fn write(&mut self, text: &str) -> io::Result<()> {
-        let limit = if self.prompting {
-            PROMPT_TIMEOUT
-        } else {
-            TIMEOUT
-        };
+        let limit = self.time_limit();
         match timeout(limit, self.stream.write_all(text.as_bytes())).await? {
             // `socat -u` leaves without reading, and the rest of its line must still be obeyed.
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),

@@ -19,7 +19,7 @@ use super::pod::{Executable, Image, ImageName, Manifest, PodOptions, image_in};
 use super::{ConfigFile, Root};
 use crate::config::{self, Config};
 use runtime::Runtime;
-use staging::Wanted;
+use staging::DesiredFile;
 
 pub const BINARY: &str = "/usr/local/bin/kubeha-lb";
 pub const ARCHIVE: &str = "/var/lib/kubeha-lb/image.tar";
@@ -78,9 +78,9 @@ pub fn install(loaded: &Config, options: &InstallOptions) -> anyhow::Result<Outc
              `ctr -n k8s.io images import {ARCHIVE}`"
         ));
     }
-    files.insert(0, Wanted::new(root.join(BINARY), program.bytes, 0o755));
-    files.extend(archive.map(|bytes| Wanted::new(root.join(ARCHIVE), bytes, 0o644)));
-    files.push(Wanted::new(
+    files.insert(0, DesiredFile::new(root.join(BINARY), program.bytes, 0o755));
+    files.extend(archive.map(|bytes| DesiredFile::new(root.join(ARCHIVE), bytes, 0o644)));
+    files.push(DesiredFile::new(
         root.join(MANIFEST),
         manifest.yaml.into(),
         0o600,
@@ -95,7 +95,7 @@ pub fn install(loaded: &Config, options: &InstallOptions) -> anyhow::Result<Outc
 }
 
 fn apply(
-    files: &[Wanted],
+    files: &[DesiredFile],
     runtimes: &[Runtime],
     image: &ImageName,
     outcome: &mut Outcome,
@@ -128,7 +128,11 @@ fn apply(
 
 /// The config as it will load from its default path, with the files to copy there: those that it
 /// names by relative paths, and then itself.
-fn relocated(loaded: &Config, source: &Path, root: &Root) -> anyhow::Result<(Config, Vec<Wanted>)> {
+fn relocated(
+    loaded: &Config,
+    source: &Path,
+    root: &Root,
+) -> anyhow::Result<(Config, Vec<DesiredFile>)> {
     let read =
         |path: &Path| fs::read(path).with_context(|| format!("cannot read {}", path.display()));
     let ConfigFile { bytes, mut config } = ConfigFile::read(source)?;
@@ -140,7 +144,7 @@ fn relocated(loaded: &Config, source: &Path, root: &Root) -> anyhow::Result<(Con
     let to = root.join(CONFIG_DIRECTORY);
     let is_in_place =
         fs::canonicalize(source).ok() == fs::canonicalize(root.join(config::DEFAULT_PATH)).ok();
-    let mut files: Vec<Wanted> = Vec::new();
+    let mut files: Vec<DesiredFile> = Vec::new();
     for path in config
         .named_files()
         .into_iter()
@@ -157,16 +161,24 @@ fn relocated(loaded: &Config, source: &Path, root: &Root) -> anyhow::Result<(Con
             );
         }
         if files.iter().all(|file| file.path != to.join(path)) {
-            files.push(Wanted::new(to.join(path), read(&from.join(path))?, 0o600));
+            files.push(DesiredFile::new(
+                to.join(path),
+                read(&from.join(path))?,
+                0o600,
+            ));
         }
     }
-    files.push(Wanted::new(root.join(config::DEFAULT_PATH), bytes, 0o600));
+    files.push(DesiredFile::new(
+        root.join(config::DEFAULT_PATH),
+        bytes,
+        0o600,
+    ));
     config.anchor_paths(Path::new(CONFIG_DIRECTORY));
     Ok((config, files))
 }
 
 /// The pod runs as root, but without root's right to read other users' files.
-fn unreadable_files(config: &Config, copied: &[Wanted], root: &Root) -> Vec<String> {
+fn unreadable_files(config: &Config, copied: &[DesiredFile], root: &Root) -> Vec<String> {
     let problem = |path: &Path| match fs::metadata(root.join(path)) {
         Ok(file) if file.uid() == 0 || file.mode() & 0o004 != 0 => None,
         Ok(_) => Some(format!(

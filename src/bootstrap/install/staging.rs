@@ -14,13 +14,13 @@ use super::Action;
 const STAGED_PREFIX: &str = ".kubeha-lb.";
 
 /// A file as it should be.
-pub(super) struct Wanted {
+pub(super) struct DesiredFile {
     pub(super) path: PathBuf,
     bytes: Vec<u8>,
     mode: u32,
 }
 
-impl Wanted {
+impl DesiredFile {
     pub(super) fn new(path: PathBuf, bytes: Vec<u8>, mode: u32) -> Self {
         Self { path, bytes, mode }
     }
@@ -102,7 +102,7 @@ pub fn write_whole(path: &Path, bytes: Vec<u8>) -> anyhow::Result<()> {
     {
         return fs::write(path, bytes).map_err(|error| failure("write", path, error));
     }
-    Wanted::new(std::path::absolute(path)?, bytes, 0o644)
+    DesiredFile::new(std::path::absolute(path)?, bytes, 0o644)
         .stage()?
         .commit()
 }

@@ -25,7 +25,7 @@ pub struct Facts {
     pub intercepts: bool,
     pub busy_ports: Vec<BusyPort>,
     /// Absent where the link could not be used.
-    pub heard: Option<Result<Heard, String>>,
+    pub capture: Option<Result<Capture, String>>,
     pub peers: Vec<Peer>,
     pub servers: Vec<Server>,
     pub host: HostFiles,
@@ -50,10 +50,10 @@ pub struct BusyPort {
     /// The setting that names it.
     pub key: &'static str,
     pub port: u16,
-    pub obstacle: Obstacle,
+    pub error: BindError,
 }
 
-pub enum Obstacle {
+pub enum BindError {
     /// With the program that listens, if it could be found.
     InUse(Option<Program>),
     Unbindable(String),
@@ -67,14 +67,14 @@ pub struct Program {
 
 /// What came over the VIP's link.
 #[derive(Default)]
-pub struct Heard {
+pub struct Capture {
     /// The latest from each sender, for each router id.
     pub adverts: BTreeMap<(IpAddr, u8), Advert>,
     /// One for each VIP and hardware address.
     pub holders: Vec<Sighting>,
 }
 
-impl Heard {
+impl Capture {
     pub fn has_advert_from(&self, sender: IpAddr) -> bool {
         self.adverts.keys().any(|(from, _)| *from == sender)
     }
@@ -84,13 +84,13 @@ pub struct Peer {
     pub node: Node,
     /// Absent without a secret.
     pub channel: Option<Result<Probed, Failure>>,
-    /// Absent where VRRP was running, so that no knock was needed.
-    pub knock: Option<Knock>,
+    /// Absent where VRRP was running, so that no probe was needed.
+    pub vrrp_probe: Option<VrrpProbe>,
 }
 
 /// The fate of a packet of protocol 112 that was sent to a host without a VRRP router.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Knock {
+pub enum VrrpProbe {
     Arrived,
     BlockedHere,
     Lost,
@@ -101,7 +101,7 @@ pub struct Server {
     pub label: String,
     pub address: Endpoint,
     pub is_endpoint: bool,
-    pub finding: health::Finding,
+    pub handshake: health::CheckResult,
 }
 
 /// From the files under the root. What is missing or unreadable is empty.

@@ -1,12 +1,12 @@
-//! Says what would make this node fail. `gather` looks and changes nothing; `judge` does no I/O.
+//! Says what would make this node fail. `gather` looks and changes nothing; `evaluate` does no I/O.
 
+mod diagnostic;
+mod evaluate;
 mod facts;
-mod finding;
 mod gather;
-mod judge;
 
+pub use diagnostic::{Check, Diagnostic, Severity, Summary};
 pub use facts::Daemon;
-pub use finding::{Check, Finding, Report, Severity};
 
 use super::Root;
 use crate::config::Config;
@@ -18,9 +18,9 @@ pub fn run(
     node: Option<&str>,
     root: &Root,
     daemon: Daemon,
-) -> anyhow::Result<Report> {
+) -> anyhow::Result<Summary> {
     let facts = gather::gather(config, node, root, daemon)?;
     let name = facts.node.as_ref().ok().and_then(|node| node.as_ref());
     let name = name.map(|node| node.name.clone());
-    Ok(Report::new(name, judge::judge(config, &facts)))
+    Ok(Summary::new(name, evaluate::evaluate(config, &facts)))
 }

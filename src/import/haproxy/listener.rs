@@ -4,7 +4,7 @@ use super::sections::{Kind, Section, Sections};
 use super::values::host_and_port;
 use super::words::Line;
 use crate::config::Host;
-use crate::import::findings::Bind;
+use crate::import::inventory::Bind;
 use crate::import::warning::Warnings;
 
 pub fn binds(lines: &[&Line], warnings: &mut Warnings) -> Vec<Bind> {

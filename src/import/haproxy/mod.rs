@@ -13,7 +13,7 @@ mod values;
 mod words;
 
 use super::Source;
-use super::findings::{Bind, Findings, Proxy};
+use super::inventory::{Bind, Inventory, Proxy};
 use super::limits::{Budget, MAX_SECTIONS, check};
 use super::warning::{Refusal, Warnings};
 use crate::config::Config;
@@ -29,21 +29,21 @@ pub fn starts_section(word: &str) -> bool {
 pub fn read(
     sources: &[&Source],
     budget: &mut Budget,
-    findings: &mut Findings,
+    inventory: &mut Inventory,
 ) -> Result<(), Refusal> {
     let mut sections = Sections::default();
-    let mut variables = findings.variables.clone();
+    let mut variables = inventory.variables.clone();
     for source in sources {
-        sections.read(source, &mut variables, budget, &mut findings.warnings)?;
+        sections.read(source, &mut variables, budget, &mut inventory.warnings)?;
     }
     let mut reader = Reader {
         sections: &sections,
         global: Global::default(),
         budget,
-        findings,
+        inventory,
     };
     for section in sections.all() {
-        reader.global.read(section, &mut reader.findings.warnings);
+        reader.global.read(section, &mut reader.inventory.warnings);
     }
     let mut reached: Vec<&Section> = Vec::new();
     for section in sections.all() {
@@ -64,7 +64,7 @@ struct Reader<'a> {
     sections: &'a Sections,
     global: Global,
     budget: &'a mut Budget,
-    findings: &'a mut Findings,
+    inventory: &'a mut Inventory,
 }
 
 impl<'a> Reader<'a> {
@@ -73,7 +73,7 @@ impl<'a> Reader<'a> {
         let mut lines = self.sections.effective(front, self.budget)?;
         let mut warnings = Warnings::default();
         let binds = listener::binds(&lines, &mut warnings);
-        let general = &mut self.findings.warnings;
+        let general = &mut self.inventory.warnings;
         let backends = listener::destinations(front, &lines, self.sections, general);
         let is_switch = |line: &&&Line| matches!(line.words()[..], ["disabled" | "enabled"]);
         if lines
@@ -92,11 +92,11 @@ impl<'a> Reader<'a> {
         }
         let page = binds.first();
         match page.and_then(|bind| page::read(&front.name, bind, &lines, has_servers)) {
-            Some(page) => self.findings.pages.push(page),
+            Some(page) => self.inventory.pages.push(page),
             // It has nothing for us, but the user must hear that it stays behind.
             None if backends.is_empty() => {
-                self.findings.warnings.extend(&warnings);
-                self.findings.proxies.push(Proxy {
+                self.inventory.warnings.extend(&warnings);
+                self.inventory.proxies.push(Proxy {
                     name: front.name.clone(),
                     pool: front.name.clone(),
                     place: front.place.clone(),
@@ -136,7 +136,7 @@ impl<'a> Reader<'a> {
             reader.read_stick_table(lines.find(|line| line.words[0] == "stick-table"), rule);
         }
         let (settings, warnings) = reader.finish(&self.global);
-        let proxies = &mut self.findings.proxies;
+        let proxies = &mut self.inventory.proxies;
         proxies.push(Proxy {
             name: front.name.clone(),
             pool: back.name.clone(),

@@ -2,7 +2,7 @@
 
 use super::words::Line;
 use crate::config::Secret;
-use crate::import::findings::{Bind, Page};
+use crate::import::inventory::{Bind, Page};
 use crate::import::variables::first_reference;
 use crate::import::warning::Warnings;
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::tree::Statement;
 use super::{File, tracking, values};
 use crate::config::{Period, Secret, Vip, Vrrp};
-use crate::import::findings::Router;
+use crate::import::inventory::Router;
 use crate::import::variables::first_reference;
 use crate::import::warning::{Place, Warnings};
 

@@ -10,7 +10,7 @@ mod virtual_server;
 
 use std::collections::HashMap;
 
-use super::findings::Findings;
+use super::inventory::Inventory;
 use super::limits::{Budget, MAX_HOSTS, MAX_SECTIONS, check};
 use super::warning::{Place, Refusal};
 use super::{Includes, Source};
@@ -43,12 +43,12 @@ pub fn read(
     nodes: &[Node],
     includes: &mut dyn Includes,
     budget: &mut Budget,
-    findings: &mut Findings,
+    inventory: &mut Inventory,
 ) -> Result<(), Refusal> {
     let mut readings = Vec::new();
     for source in sources {
         let mut expand = |host: Option<&str>| {
-            expand::expand(source, host, &findings.variables, includes, budget)
+            expand::expand(source, host, &inventory.variables, includes, budget)
         };
         let common = expand(None)?;
         let mut hosts = common.hosts.clone();
@@ -71,8 +71,8 @@ pub fn read(
         // `import *.conf` also names the files that the main one includes.
         let file = &source.start.file;
         if !readings.iter().any(|other| other.2.included.contains(file)) {
-            findings.warnings.extend(&expansion.warnings);
-            read_lines(&expansion.lines, host.as_deref(), findings)?;
+            inventory.warnings.extend(&expansion.warnings);
+            read_lines(&expansion.lines, host.as_deref(), inventory)?;
         }
     }
     Ok(())
@@ -82,9 +82,9 @@ pub fn read(
 pub fn read_lines(
     lines: &[(Place, String)],
     host: Option<&str>,
-    findings: &mut Findings,
+    inventory: &mut Inventory,
 ) -> Result<(), Refusal> {
-    let statements = tree::parse(lines, &mut findings.warnings)?;
+    let statements = tree::parse(lines, &mut inventory.warnings)?;
     let file = File::new(&statements, host);
     for statement in &statements {
         let (keyword, place) = (statement.keyword(), &statement.place);
@@ -92,19 +92,19 @@ pub fn read_lines(
             "vrrp_instance" => {
                 let router = instance::read(statement, &file);
                 check(router.peers.len(), MAX_HOSTS, "hosts", place)?;
-                findings.routers.push(router);
+                inventory.routers.push(router);
             }
-            "virtual_server" => findings
+            "virtual_server" => inventory
                 .proxies
                 .push(virtual_server::read(statement, &file)),
             "static_ipaddress" | "static_routes" | "static_rules" => {
                 let fix = "move them to the host's network settings";
-                findings.warnings.dropped(place, keyword, fix);
+                inventory.warnings.dropped(place, keyword, fix);
             }
             _ if DEFINITIONS.contains(&keyword) => {}
-            _ => findings.warnings.unsupported(place, keyword),
+            _ => inventory.warnings.unsupported(place, keyword),
         }
-        let sections = findings.routers.len().max(findings.proxies.len());
+        let sections = inventory.routers.len().max(inventory.proxies.len());
         check(sections, MAX_SECTIONS, "sections", place)?;
     }
     if let Some(fifo) = file
@@ -112,7 +112,7 @@ pub fn read_lines(
         .or(file.global("notify_fifo"))
     {
         let fix = "have `notify.command` tell its reader";
-        findings.warnings.dropped(&fifo.place, fifo.keyword(), fix);
+        inventory.warnings.dropped(&fifo.place, fifo.keyword(), fix);
     }
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use super::File;
 use super::tree::Statement;
-use crate::import::findings::Router;
+use crate::import::inventory::Router;
 
 /// Words that show a script or a process check to be about the balancer or the apiserver.
 const BALANCER_WORDS: [&str; 2] = ["haproxy", "nginx"];

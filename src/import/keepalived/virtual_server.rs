@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use super::tree::Statement;
 use super::{File, values};
 use crate::config::{Backend, Balance, CheckKind, Config, HealthCheck, Period};
-use crate::import::findings::{Bind, Proxy};
+use crate::import::inventory::{Bind, Proxy};
 use crate::import::warning::Warnings;
 
 const DEFAULT_DELAY_LOOP: Period = Period::from_secs(60);

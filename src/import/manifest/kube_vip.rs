@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use super::container::{Container, Setting};
 use super::{items_at, text_at};
 use crate::config::{APISERVER_PORT, Address, Backend, Config, Endpoint, Vip};
-use crate::import::findings::{Bind, Findings, Proxy, Router};
+use crate::import::inventory::{Bind, Inventory, Proxy, Router};
 use crate::import::warning::{Place, Warnings};
 use crate::yaml::Node;
 
@@ -51,12 +51,12 @@ const UNSUPPORTED: [(&str, &str); 6] = [
 const ONE_NETWORK: &str =
     "the VIP is announced only by ARP or neighbour discovery, so the nodes must share a network";
 
-pub fn read_container(container: &Container, findings: &mut Findings) {
-    container.warn_of_env_from(&mut findings.warnings);
+pub fn read_container(container: &Container, inventory: &mut Inventory) {
+    container.warn_of_env_from(&mut inventory.warnings);
     // The environment overrides the flags, and a later setting here an earlier one.
     let mut settings = flags(container);
     settings.extend(container.environment.iter().cloned());
-    let given = findings.variables.clone();
+    let given = inventory.variables.clone();
     settings.extend(given.iter().map(|(name, value)| Setting {
         name,
         value: Some(value),
@@ -65,13 +65,13 @@ pub fn read_container(container: &Container, findings: &mut Findings) {
     let settings = Settings(settings);
     let has_address = settings.address().is_some();
     if !has_address && !settings.is_on("svc_enable") {
-        findings.warnings.add(
+        inventory.warnings.add(
             &container.place,
             "this kube-vip has no `address`",
             "name the config file that it mounts too, or pass --vip ADDRESS",
         );
     }
-    settings.report(&container.place, Vec::new(), findings);
+    settings.report(&container.place, Vec::new(), inventory);
 }
 
 fn flags<'a>(container: &Container<'a>) -> Vec<Setting<'a>> {
@@ -92,7 +92,7 @@ fn flags<'a>(container: &Container<'a>) -> Vec<Setting<'a>> {
 }
 
 /// Says whether `document` is kube-vip's own config file.
-pub fn read_config_file(document: &Node, file: &Place, findings: &mut Findings) -> bool {
+pub fn read_config_file(document: &Node, file: &Place, inventory: &mut Inventory) -> bool {
     let keys = document.entries().iter().filter_map(|entry| {
         Some(Setting {
             name: SYNONYMS.iter().find(|each| each.2 == entry.key)?.0,
@@ -115,7 +115,7 @@ pub fn read_config_file(document: &Node, file: &Place, findings: &mut Findings) 
             let host = text_at(backend, &["address"]).unwrap_or_default();
             let port = text_at(backend, &["port"]).and_then(|port| port.parse().ok());
             let place = file.at_line(backend.position.line);
-            let host = findings
+            let host = inventory
                 .warnings
                 .require(host.parse().ok(), &place, "address", host);
             let port = port.unwrap_or(APISERVER_PORT);
@@ -123,7 +123,7 @@ pub fn read_config_file(document: &Node, file: &Place, findings: &mut Findings) 
             backends.extend(address.map(|address| Backend::new(address.to_string(), address)));
         }
     }
-    let router = settings.report(file, backends, findings);
+    let router = settings.report(file, backends, inventory);
     let peers = document
         .get("localPeer")
         .into_iter()
@@ -168,9 +168,9 @@ impl<'a> Settings<'a> {
         &self,
         place: &Place,
         backends: Vec<Backend>,
-        findings: &'f mut Findings,
+        inventory: &'f mut Inventory,
     ) -> Option<&'f mut Router> {
-        let warnings = &mut findings.warnings;
+        let warnings = &mut inventory.warnings;
         for (name, fix) in UNSUPPORTED.into_iter().filter(|each| self.is_on(each.0)) {
             warnings.dropped(self.get(name)?.1, name, fix);
         }
@@ -192,7 +192,7 @@ impl<'a> Settings<'a> {
             .then(|| self.port("lb_port", warnings));
         let port = balanced.flatten().or(self.port("port", warnings));
         let (port, port_place) = port.unwrap_or((APISERVER_PORT, place));
-        findings.proxies.push(Proxy {
+        inventory.proxies.push(Proxy {
             name: NAME.to_owned(),
             pool: NAME.to_owned(),
             place: place.clone(),
@@ -213,8 +213,8 @@ impl<'a> Settings<'a> {
             }),
             warnings: Warnings::default(),
         });
-        findings.routers.push(router);
-        findings.routers.last_mut()
+        inventory.routers.push(router);
+        inventory.routers.last_mut()
     }
 
     fn vips(&self, addresses: &str, place: &Place, warnings: &mut Warnings) -> Vec<Vip> {

@@ -5,8 +5,8 @@ mod kube_vip;
 mod osixia;
 
 use super::Source;
-use super::findings::{Findings, MountedFile, Program};
 use super::format::{self, Format};
+use super::inventory::{Inventory, MountedFile, Program};
 use super::limits::{MAX_SECTIONS, check};
 use super::warning::{Place, Refusal};
 use crate::config;
@@ -14,7 +14,7 @@ use crate::yaml::{self, Node};
 use container::Container;
 
 /// Returns the haproxy and keepalived files that ConfigMaps hold.
-pub fn read(source: &Source, findings: &mut Findings) -> Result<Vec<(Format, Source)>, Refusal> {
+pub fn read(source: &Source, inventory: &mut Inventory) -> Result<Vec<(Format, Source)>, Refusal> {
     let start = &source.start;
     let documents = yaml::parse(&source.text).map_err(|error| {
         // The config's loader stops at the same error, and knows the usual slips.
@@ -30,15 +30,15 @@ pub fn read(source: &Source, findings: &mut Findings) -> Result<Vec<(Format, Sou
     let (mut embedded, mut recognised) = (Vec::new(), false);
     for object in documents.iter().chain(listed.flat_map(Node::items)) {
         if text_at(object, &["apiVersion"]).is_some_and(|v| v.starts_with("kubeha-lb/")) {
-            read_earlier_config(source, findings)?;
+            read_earlier_config(source, inventory)?;
             return Ok(Vec::new());
         }
         embedded.extend(config_map_files(object, start));
-        recognised |= kube_vip::read_config_file(object, start, findings);
+        recognised |= kube_vip::read_config_file(object, start, inventory);
         let pod = node_at(object, &["spec", "template", "spec"]).or(object.get("spec"));
         for container in pod.into_iter().flat_map(|pod| Container::all(pod, start)) {
-            recognised |= read_container(&container, findings)?;
-            check(findings.routers.len(), MAX_SECTIONS, "containers", start)?;
+            recognised |= read_container(&container, inventory)?;
+            check(inventory.routers.len(), MAX_SECTIONS, "containers", start)?;
         }
     }
     if !recognised && embedded.is_empty() {
@@ -46,7 +46,7 @@ pub fn read(source: &Source, findings: &mut Findings) -> Result<Vec<(Format, Sou
             "{} has no keepalived, kube-vip or haproxy, so it is skipped",
             start.file
         );
-        findings
+        inventory
             .warnings
             .add(start, cause, "check that this is the right file");
     }
@@ -54,12 +54,12 @@ pub fn read(source: &Source, findings: &mut Findings) -> Result<Vec<(Format, Sou
 }
 
 /// Says whether it runs a program that we replace.
-fn read_container(container: &Container, findings: &mut Findings) -> Result<bool, Refusal> {
+fn read_container(container: &Container, inventory: &mut Inventory) -> Result<bool, Refusal> {
     let program = if container.runs("kube-vip") {
-        kube_vip::read_container(container, findings);
+        kube_vip::read_container(container, inventory);
         return Ok(true);
     } else if osixia::is_set_up_by_environment(container) {
-        osixia::read(container, findings)?;
+        osixia::read(container, inventory)?;
         return Ok(true);
     } else if container.runs("keepalived") {
         Program::Keepalived
@@ -71,9 +71,9 @@ fn read_container(container: &Container, findings: &mut Findings) -> Result<bool
     let values = container.environment.iter();
     let values = values.filter_map(|each| Some((each.name.to_owned(), each.value?.to_owned())));
     for (name, value) in values {
-        findings.variables.entry(name).or_insert(value);
+        inventory.variables.entry(name).or_insert(value);
     }
-    findings.mounted_files.push(MountedFile {
+    inventory.mounted_files.push(MountedFile {
         place: container.place.clone(),
         program,
         host_path: container.host_path_of_settings().map(str::to_owned),
@@ -81,7 +81,7 @@ fn read_container(container: &Container, findings: &mut Findings) -> Result<bool
     Ok(true)
 }
 
-fn read_earlier_config(source: &Source, findings: &mut Findings) -> Result<(), Refusal> {
+fn read_earlier_config(source: &Source, inventory: &mut Inventory) -> Result<(), Refusal> {
     let loaded = config::parse(&source.text, &source.start.file).map_err(|_| {
         let fix = format!(
             "see why with `kubeha-lb check --config {}`",
@@ -89,7 +89,7 @@ fn read_earlier_config(source: &Source, findings: &mut Findings) -> Result<(), R
         );
         Refusal::at(&source.start, "this kubeha-lb config is not valid", fix)
     })?;
-    findings.earlier_config.get_or_insert(loaded.config);
+    inventory.earlier_config.get_or_insert(loaded.config);
     Ok(())
 }
 

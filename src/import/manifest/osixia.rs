@@ -1,7 +1,7 @@
 //! The osixia/keepalived image, which writes a keepalived.conf from its environment.
 
 use super::container::Container;
-use crate::import::findings::Findings;
+use crate::import::inventory::Inventory;
 use crate::import::keepalived;
 use crate::import::variables::Variables;
 use crate::import::warning::{Place, Refusal, Warnings};
@@ -28,8 +28,8 @@ pub fn is_set_up_by_environment(container: &Container) -> bool {
     has("KEEPALIVED_VIRTUAL_IPS") || (is_image && container.settings_mount().is_none())
 }
 
-pub fn read(container: &Container, findings: &mut Findings) -> Result<(), Refusal> {
-    let warnings = &mut findings.warnings;
+pub fn read(container: &Container, inventory: &mut Inventory) -> Result<(), Refusal> {
+    let warnings = &mut inventory.warnings;
     container.warn_of_env_from(warnings);
     for variable in &container.environment {
         let name = variable.name.strip_prefix(PREFIX);
@@ -50,7 +50,7 @@ pub fn read(container: &Container, findings: &mut Findings) -> Result<(), Refusa
         notify,
         _,
     ] = DEFAULTS
-        .map(|(name, default)| value(container, name, default, &findings.variables, warnings));
+        .map(|(name, default)| value(container, name, default, &inventory.variables, warnings));
     // Before keepalived 2 the image had no variable for it.
     if container.image.contains("keepalived:1.") {
         state.1 = "BACKUP".to_owned();
@@ -83,7 +83,7 @@ pub fn read(container: &Container, findings: &mut Findings) -> Result<(), Refusa
         lines.push(setting("notify", &notify));
     }
     lines.push(fixed("}"));
-    keepalived::read_lines(&lines, None, findings)
+    keepalived::read_lines(&lines, None, inventory)
 }
 
 fn value(

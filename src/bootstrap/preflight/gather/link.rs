@@ -9,7 +9,7 @@ use rustix::io::Errno;
 use socket2::{Domain, Socket, Type};
 use tokio::time::{Instant, interval, sleep};
 
-use crate::bootstrap::preflight::facts::{Heard, Knock};
+use crate::bootstrap::preflight::facts::{Capture, VrrpProbe};
 use crate::config::Config;
 use crate::net::{self, Link, NeighbourSocket, Sighting, VrrpSocket};
 
@@ -21,9 +21,9 @@ const ASK_EVERY: Duration = Duration::from_millis(200);
 /// The most senders and holders that are remembered.
 const MOST_HEARD: usize = 256;
 /// Outlasts the listening of a preflight on the other host, during which its kernel won't answer.
-const KNOCKING: Duration = Duration::from_secs(4);
+const VRRP_PROBE_TIME: Duration = Duration::from_secs(4);
 
-pub async fn listen(config: &Config, link: &Link, source: IpAddr) -> net::Result<Heard> {
+pub async fn listen(config: &Config, link: &Link, source: IpAddr) -> net::Result<Capture> {
     let nodes = config.nodes.iter().map(|node| node.address.0);
     let others: Vec<IpAddr> = nodes.filter(|ip| *ip != source).collect();
     let vrrp = VrrpSocket::open(link, source)?;
@@ -32,23 +32,23 @@ pub async fn listen(config: &Config, link: &Link, source: IpAddr) -> net::Result
     let for_holder = LISTENING + (config.vrrp.advert_interval.0 * 3).min(LONGEST_WAIT_FOR_HOLDER);
     let started = Instant::now();
     let mut questions = interval(ASK_EVERY);
-    let mut heard = Heard::default();
+    let mut capture = Capture::default();
     loop {
         tokio::select! {
             _ = questions.tick() => {
-                let mut holders = heard.holders.iter().filter_map(|holder| holder.node);
-                let all_spoke = holders.all(|node| heard.has_advert_from(node));
+                let mut holders = capture.holders.iter().filter_map(|holder| holder.node);
+                let all_spoke = holders.all(|node| capture.has_advert_from(node));
                 if started.elapsed() >= if all_spoke { LISTENING } else { for_holder } {
-                    return Ok(heard);
+                    return Ok(capture);
                 }
                 neighbours.probe()?;
             }
             (sender, advert) = vrrp.recv() => {
-                if let Ok(advert) = advert && heard.adverts.len() < MOST_HEARD {
-                    heard.adverts.insert((sender, advert.router_id), advert);
+                if let Ok(advert) = advert && capture.adverts.len() < MOST_HEARD {
+                    capture.adverts.insert((sender, advert.router_id), advert);
                 }
             }
-            sighting = neighbours.recv() => note(&mut heard.holders, sighting),
+            sighting = neighbours.recv() => note(&mut capture.holders, sighting),
         }
     }
 }
@@ -64,7 +64,7 @@ fn note(holders: &mut Vec<Sighting>, sighting: Sighting) {
 
 /// Sends packets of protocol 112 that are no advertisements. A host without a VRRP router answers
 /// "protocol unreachable", but only if its firewall let the packet in.
-pub async fn knock(source: IpAddr, target: IpAddr) -> Option<Knock> {
+pub async fn vrrp_probe(source: IpAddr, target: IpAddr) -> Option<VrrpProbe> {
     let target = SocketAddr::new(target, 0);
     let protocol = i32::from(Vrrp.0).into();
     let socket = Socket::new(Domain::for_address(target), Type::RAW, Some(protocol)).ok()?;
@@ -73,16 +73,16 @@ pub async fn knock(source: IpAddr, target: IpAddr) -> Option<Knock> {
     socket.connect(&target.into()).ok()?;
 
     let started = Instant::now();
-    while started.elapsed() < KNOCKING {
+    while started.elapsed() < VRRP_PROBE_TIME {
         let sent = socket.send(&[0; 8]);
         sleep(ASK_EVERY).await;
         let outcome = sent.and_then(|_| (&socket).read(&mut [0; 64]));
         match outcome.map_err(|error| Errno::from_io_error(&error)) {
-            // A packet from it, such as its own knock, shows as much.
-            Ok(_) | Err(Some(Errno::NOPROTOOPT | Errno::PROTO)) => return Some(Knock::Arrived),
-            Err(Some(Errno::PERM)) => return Some(Knock::BlockedHere),
+            // A packet from it, such as its own probe, shows as much.
+            Ok(_) | Err(Some(Errno::NOPROTOOPT | Errno::PROTO)) => return Some(VrrpProbe::Arrived),
+            Err(Some(Errno::PERM)) => return Some(VrrpProbe::BlockedHere),
             Err(_) => {}
         }
     }
-    Some(Knock::Lost)
+    Some(VrrpProbe::Lost)
 }

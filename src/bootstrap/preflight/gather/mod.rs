@@ -9,7 +9,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use futures_util::future::join_all;
 
-use super::facts::{Daemon, Facts, Heard, Peer, Server};
+use super::facts::{Capture, Daemon, Facts, Peer, Server};
 use crate::bootstrap::Root;
 use crate::config::{CheckKind, Config, HealthCheck, MIN_SECRET_LENGTH, Node, Period, Secret};
 use crate::health::Prober;
@@ -47,7 +47,7 @@ pub fn gather(
         busy_ports: ports::busy(config, intercepts, matches!(node, Ok(Some(_)))),
         intercepts,
         host: files::read(config, root, link.iter().flatten().next()),
-        heard: None,
+        capture: None,
         peers: Vec::new(),
         servers: Vec::new(),
         addresses,
@@ -127,27 +127,27 @@ async fn ask_network(
             .map(|it| it.ip)
     });
     let listen = async {
-        let heard = link::listen(config, link?, source?).await;
-        Some(heard.map_err(|error| error.to_string()))
+        let capture = link::listen(config, link?, source?).await;
+        Some(capture.map_err(|error| error.to_string()))
     };
-    let (heard, mut peers, servers) =
+    let (capture, mut peers, servers) =
         tokio::join!(listen, call_peers(config, me, secrets), try_servers(config));
 
     let holds_vip = vips.iter().any(|vip| facts.has_address(*vip));
-    let is_quiet = |heard: &Heard| heard.holders.is_empty() && heard.adverts.is_empty();
-    if let (Some(Ok(heard)), Some(source)) = (&heard, source)
-        && is_quiet(heard)
+    let is_quiet = |capture: &Capture| capture.holders.is_empty() && capture.adverts.is_empty();
+    if let (Some(Ok(capture)), Some(source)) = (&capture, source)
+        && is_quiet(capture)
         && !holds_vip
     {
-        // A running daemon would count the knock as a bad advertisement.
+        // A running daemon would count the probe as a bad advertisement.
         let idle = (peers.iter_mut())
             .filter(|peer| matches!(peer.channel, None | Some(Err(Failure::Refused(_)))));
-        join_all(
-            idle.map(async |peer| peer.knock = link::knock(source, peer.node.address.0).await),
-        )
+        join_all(idle.map(async |peer| {
+            peer.vrrp_probe = link::vrrp_probe(source, peer.node.address.0).await
+        }))
         .await;
     }
-    (facts.heard, facts.peers, facts.servers) = (heard, peers, servers?);
+    (facts.capture, facts.peers, facts.servers) = (capture, peers, servers?);
     Ok(())
 }
 
@@ -167,7 +167,7 @@ async fn call_peers(config: &Config, me: Option<&Node>, secrets: Vec<Secret>) ->
             Err(Failure::NoSecret) => None,
             outcome => Some(outcome),
         },
-        knock: None,
+        vrrp_probe: None,
     };
     join_all(config.nodes.iter().filter(|node| *node != me).map(call)).await
 }
@@ -191,7 +191,7 @@ async fn try_servers(config: &Config) -> anyhow::Result<Vec<Server>> {
     let probes = backends
         .chain(endpoint)
         .map(async |(label, address, is_endpoint)| Server {
-            finding: prober.probe(&address).await,
+            handshake: prober.probe(&address).await,
             label,
             address,
             is_endpoint,

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use socket2::{Domain, Socket, Type};
 
-use crate::bootstrap::preflight::facts::{BusyPort, Obstacle, Program};
+use crate::bootstrap::preflight::facts::{BindError, BusyPort, Program};
 use crate::config::Config;
 
 pub fn busy(config: &Config, intercepts: bool, is_listed: bool) -> Vec<BusyPort> {
@@ -22,18 +22,14 @@ pub fn busy(config: &Config, intercepts: bool, is_listed: bool) -> Vec<BusyPort>
     let check = |(key, address): (&'static str, SocketAddr)| {
         let port = address.port();
         let error = try_bind(address).err()?;
-        let obstacle = match error.kind() {
-            ErrorKind::AddrInUse => Obstacle::InUse(listener_on(port)),
+        let error = match error.kind() {
+            ErrorKind::AddrInUse => BindError::InUse(listener_on(port)),
             ErrorKind::AddrNotAvailable if config.vip_addresses().contains(&address.ip()) => {
                 return None;
             }
-            _ => Obstacle::Unbindable(format!("{address}: {error}")),
+            _ => BindError::Unbindable(format!("{address}: {error}")),
         };
-        Some(BusyPort {
-            key,
-            port,
-            obstacle,
-        })
+        Some(BusyPort { key, port, error })
     };
     wanted.into_iter().filter_map(check).collect()
 }

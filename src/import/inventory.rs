@@ -7,7 +7,7 @@ use super::warning::{Place, Warnings};
 use crate::config::{Config, Secret, Vip, Vrrp};
 
 #[derive(Debug, Default)]
-pub struct Findings {
+pub struct Inventory {
     pub proxies: Vec<Proxy>,
     pub routers: Vec<Router>,
     pub pages: Vec<Page>,

@@ -1,9 +1,9 @@
-//! Rise and fall: turns a run of findings into a backend's health. No socket and no clock here.
+//! Rise and fall: turns a run of results into a backend's health. No socket and no clock here.
 
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
-use super::{Finding, Verdict};
+use super::{CheckResult, Verdict};
 use crate::config::HealthCheck;
 use crate::model::{CheckReport, CheckStatus, Health, Histogram};
 
@@ -12,7 +12,7 @@ const RESULT_LABELS: [&str; 3] = ["ready", "not-ready", "silent"];
 /// A starting apiserver answers 403 until it has loaded its RBAC rules, well before it is ready.
 const STARTUP_GRACE: Duration = Duration::from_secs(10);
 
-pub struct Judge {
+pub struct RiseFall {
     health: Health,
     answering: bool,
     passes: u32,
@@ -29,7 +29,7 @@ fn is_down(health: Health) -> bool {
     matches!(health, Health::NotReady | Health::Silent)
 }
 
-impl Judge {
+impl RiseFall {
     pub fn new(now: Instant) -> Self {
         let status = CheckStatus {
             results: RESULT_LABELS.map(|label| (label.into(), 0)).into(),
@@ -53,34 +53,34 @@ impl Judge {
     }
 
     /// Turns the first 403s of a backend that was down into failures.
-    pub fn allow_for_startup(&mut self, mut finding: Finding, now: Instant) -> Finding {
-        let is_forbidden = finding.http_status == Some(403);
+    pub fn allow_for_startup(&mut self, mut result: CheckResult, now: Instant) -> CheckResult {
+        let is_forbidden = result.http_status == Some(403);
         self.forbidden_since = is_forbidden.then(|| self.forbidden_since.unwrap_or(now));
         let is_recent = |since: Instant| now < since + STARTUP_GRACE;
         if is_down(self.health) && self.forbidden_since.is_some_and(is_recent) {
-            finding.verdict = Verdict::NotReady;
-            finding.code = "L7STS";
-            finding.reason = "it answers 403, as an apiserver does while it starts; wait".into();
+            result.verdict = Verdict::NotReady;
+            result.code = "L7STS";
+            result.reason = "it answers 403, as an apiserver does while it starts; wait".into();
         }
-        finding
+        result
     }
 
-    /// Returns the new health, if the finding changes it.
+    /// Returns the new health, if the result changes it.
     pub fn record(
         &mut self,
-        finding: &Finding,
+        result: &CheckResult,
         rules: &HealthCheck,
         now: Instant,
     ) -> Option<Health> {
-        self.status.reason.clone_from(&finding.reason);
-        self.status.code = finding.code.into();
-        let (found, label) = match finding.verdict {
+        self.status.reason.clone_from(&result.reason);
+        self.status.code = result.code.into();
+        let (found, label) = match result.verdict {
             Verdict::Ready => (Health::Ready, RESULT_LABELS[0]),
             Verdict::NotReady => (Health::NotReady, RESULT_LABELS[1]),
             Verdict::Silent => (Health::Silent, RESULT_LABELS[2]),
             Verdict::Inconclusive => return None,
         };
-        self.count(finding, label);
+        self.count(result, label);
         let extend = |run: u32, continues: bool| if continues { run.saturating_add(1) } else { 0 };
         self.passes = extend(self.passes, found == Health::Ready);
         self.failures = extend(self.failures, found != Health::Ready);
@@ -95,7 +95,7 @@ impl Judge {
             Health::Silent if found != Health::Silent => Health::NotReady,
             unchanged => unchanged,
         };
-        self.answering = finding.answered || health == Health::Ready;
+        self.answering = result.answered || health == Health::Ready;
         (health != self.health).then(|| self.change_to(health, now))
     }
 
@@ -130,13 +130,13 @@ impl Judge {
         self.time_down + (now - self.changed_at) * u32::from(is_down(self.health))
     }
 
-    fn count(&mut self, finding: &Finding, label: &str) {
+    fn count(&mut self, result: &CheckResult, label: &str) {
         let status = &mut self.status;
-        let seconds = finding.duration.as_secs_f64();
+        let seconds = result.duration.as_secs_f64();
         *status.results.entry(label.into()).or_default() += 1;
-        status.http_status = finding.http_status;
+        status.http_status = result.http_status;
         status.duration_seconds = seconds;
-        status.certificate_expiry = finding.certificate_expiry().or(status.certificate_expiry);
+        status.certificate_expiry = result.certificate_expiry().or(status.certificate_expiry);
         status.durations.sum += seconds;
         status.durations.count += 1;
         for (bound, count) in &mut status.durations.buckets {
@@ -149,11 +149,11 @@ impl Judge {
 mod tests {
     use super::*;
 
-    /// Plays findings (pass, fail, silent, inconclusive) under rise 2 and fall 3, and spells
+    /// Plays results (pass, fail, silent, inconclusive) under rise 2 and fall 3, and spells
     /// the health after each (Unchecked, Ready, Not ready, Silent).
-    fn play(findings: &str) -> String {
+    fn play(results: &str) -> String {
         let now = Instant::now();
-        let mut judge = Judge::new(now);
+        let mut rise_fall = RiseFall::new(now);
         let step = |letter| {
             let verdict = match letter {
                 'p' => Verdict::Ready,
@@ -161,10 +161,14 @@ mod tests {
                 's' => Verdict::Silent,
                 _ => Verdict::Inconclusive,
             };
-            judge.record(&Finding::new(verdict, "", ""), &HealthCheck::default(), now);
-            format!("{:?}", judge.health).remove(0)
+            rise_fall.record(
+                &CheckResult::new(verdict, "", ""),
+                &HealthCheck::default(),
+                now,
+            );
+            format!("{:?}", rise_fall.health).remove(0)
         };
-        findings.chars().map(step).collect()
+        results.chars().map(step).collect()
     }
 
     #[test]
@@ -186,15 +190,15 @@ mod tests {
     fn a_403_keeps_a_ready_backend_in_and_a_starting_one_out_for_a_while() {
         let (start, rules) = (Instant::now(), HealthCheck::default());
         let seconds_until_ready = |first: Verdict| {
-            let mut judge = Judge::new(start);
-            judge.record(&Finding::new(first, "", ""), &rules, start);
+            let mut rise_fall = RiseFall::new(start);
+            rise_fall.record(&CheckResult::new(first, "", ""), &rules, start);
             (0..60).find(|seconds| {
                 let now = start + Duration::from_secs(*seconds);
-                let mut forbidden = Finding::new(Verdict::Ready, "", "");
+                let mut forbidden = CheckResult::new(Verdict::Ready, "", "");
                 forbidden.http_status = Some(403);
-                let finding = judge.allow_for_startup(forbidden, now);
-                judge.record(&finding, &rules, now);
-                judge.health == Health::Ready && judge.failures == 0
+                let result = rise_fall.allow_for_startup(forbidden, now);
+                rise_fall.record(&result, &rules, now);
+                rise_fall.health == Health::Ready && rise_fall.failures == 0
             })
         };
         assert_eq!(seconds_until_ready(Verdict::Ready), Some(0));

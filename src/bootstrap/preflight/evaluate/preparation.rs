@@ -2,7 +2,7 @@
 
 use super::cgroups;
 use crate::bootstrap::preflight::facts::*;
-use crate::bootstrap::preflight::{Check, Finding};
+use crate::bootstrap::preflight::{Check, Diagnostic};
 use crate::config::{Config, Host, ProxyMode};
 
 /// What kube-proxy loads in IPVS mode.
@@ -33,23 +33,23 @@ const CLOUDS: [(&str, &str, &str); 12] = [
     ("openstack", "OpenStack", "an allowed address pair"),
 ];
 
-pub fn judge(config: &Config, facts: &Facts, findings: &mut Vec<Finding>) {
+pub fn evaluate(config: &Config, facts: &Facts, diagnostics: &mut Vec<Diagnostic>) {
     let host = &facts.host;
-    findings.extend(firewalld(config, host));
-    findings.extend(cloud(config, host));
+    diagnostics.extend(firewalld(config, host));
+    diagnostics.extend(cloud(config, host));
     // A host that only balances needs nothing that the kubelet does.
     let has_apiserver = (config.backends.iter())
         .any(|backend| matches!(backend.address.host, Host::Ip(ip) if facts.has_address(ip)));
     if has_apiserver || host.has_kubelet {
-        findings.extend(swap(host));
-        sysctls(config, host, findings);
-        findings.extend(ipvs(config, host));
-        findings.extend(selinux(host));
-        findings.extend(cgroups::mismatch(config, host));
+        diagnostics.extend(swap(host));
+        sysctls(config, host, diagnostics);
+        diagnostics.extend(ipvs(config, host));
+        diagnostics.extend(selinux(host));
+        diagnostics.extend(cgroups::mismatch(config, host));
     }
 }
 
-fn swap(host: &HostFiles) -> Option<Finding> {
+fn swap(host: &HostFiles) -> Option<Diagnostic> {
     if host.kubelet_config["failSwapOn"] == false {
         return None;
     }
@@ -85,7 +85,7 @@ fn swap(host: &HostFiles) -> Option<Finding> {
     })
 }
 
-fn sysctls(config: &Config, host: &HostFiles, findings: &mut Vec<Finding>) {
+fn sysctls(config: &Config, host: &HostFiles, diagnostics: &mut Vec<Diagnostic>) {
     let subnets = config
         .kubeadm
         .pod_subnet
@@ -118,19 +118,20 @@ fn sysctls(config: &Config, host: &HostFiles, findings: &mut Vec<Finding>) {
         ] {
             if host.sysctls.get(path).is_some_and(|value| value == "0") {
                 let name = path.replace('/', ".");
-                findings.push(check.warning(format!("{name} is 0, so {effect}"), turn_on(&name)));
+                diagnostics
+                    .push(check.warning(format!("{name} is 0, so {effect}"), turn_on(&name)));
             }
         }
     }
     if lacks_module {
-        findings.push(Check::Bridge.warning(
+        diagnostics.push(Check::Bridge.warning(
             "br_netfilter is not loaded, which Flannel and other add-ons that bridge pods need",
             "run `modprobe br_netfilter`, and list it in a file in /etc/modules-load.d",
         ));
     }
 }
 
-fn ipvs(config: &Config, host: &HostFiles) -> Option<Finding> {
+fn ipvs(config: &Config, host: &HostFiles) -> Option<Diagnostic> {
     let missing: Vec<_> = IPVS_MODULES
         .into_iter()
         .filter(|it| !host.modules.contains(*it))
@@ -144,7 +145,7 @@ fn ipvs(config: &Config, host: &HostFiles) -> Option<Finding> {
     })
 }
 
-fn selinux(host: &HostFiles) -> Option<Finding> {
+fn selinux(host: &HostFiles) -> Option<Diagnostic> {
     host.selinux_enforces.then(|| {
         Check::Selinux.warning(
             "SELinux is enforcing, which can keep static pods and network add-ons from the host's files",
@@ -153,7 +154,7 @@ fn selinux(host: &HostFiles) -> Option<Finding> {
     })
 }
 
-fn firewalld(config: &Config, host: &HostFiles) -> Option<Finding> {
+fn firewalld(config: &Config, host: &HostFiles) -> Option<Diagnostic> {
     let zones = host.firewalld_zones.as_deref()?;
     let has_peer_channel = !config.secret.is_empty() || config.secret_file.is_some();
     let mut ports = vec![config.port];
@@ -200,7 +201,7 @@ pub fn cloud_of(host: &HostFiles) -> Option<(&'static str, &'static str)> {
     Some((provider, feature))
 }
 
-fn cloud(config: &Config, host: &HostFiles) -> Option<Finding> {
+fn cloud(config: &Config, host: &HostFiles) -> Option<Diagnostic> {
     let (provider, feature) = cloud_of(host)?;
     let vip = config.vip.first()?.ip;
     config.notify.command.is_empty().then(|| {

@@ -48,7 +48,7 @@ pub enum Severity {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-pub struct Finding {
+pub struct Diagnostic {
     pub check: Check,
     pub severity: Severity,
     pub cause: String,
@@ -56,21 +56,21 @@ pub struct Finding {
 }
 
 impl Check {
-    pub fn error(self, cause: impl AsRef<str>, fix: impl AsRef<str>) -> Finding {
-        self.finding(Severity::Error, cause, fix)
+    pub fn error(self, cause: impl AsRef<str>, fix: impl AsRef<str>) -> Diagnostic {
+        self.diagnostic(Severity::Error, cause, fix)
     }
 
-    pub fn warning(self, cause: impl AsRef<str>, fix: impl AsRef<str>) -> Finding {
-        self.finding(Severity::Warning, cause, fix)
+    pub fn warning(self, cause: impl AsRef<str>, fix: impl AsRef<str>) -> Diagnostic {
+        self.diagnostic(Severity::Warning, cause, fix)
     }
 
-    pub fn finding(
+    pub fn diagnostic(
         self,
         severity: Severity,
         cause: impl AsRef<str>,
         fix: impl AsRef<str>,
-    ) -> Finding {
-        Finding {
+    ) -> Diagnostic {
+        Diagnostic {
             check: self,
             severity,
             cause: printable(cause.as_ref()),
@@ -79,32 +79,34 @@ impl Check {
     }
 
     /// From one of our errors, which are worded "cause; fix".
-    pub fn explained(self, severity: Severity, message: &str) -> Finding {
+    pub fn explained(self, severity: Severity, message: &str) -> Diagnostic {
         let parts = message.split_once("; ");
         let (cause, fix) = parts.unwrap_or((message, "correct that, and run preflight again"));
-        self.finding(severity, cause, fix)
+        self.diagnostic(severity, cause, fix)
     }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-pub struct Report {
+pub struct Summary {
     /// Absent where this host is none of `nodes`.
     pub node: Option<String>,
     pub errors: usize,
     pub warnings: usize,
     /// Errors first.
-    pub findings: Vec<Finding>,
+    #[serde(rename = "findings")]
+    pub diagnostics: Vec<Diagnostic>,
 }
 
-impl Report {
-    pub fn new(node: Option<String>, mut findings: Vec<Finding>) -> Self {
-        findings.sort_by_key(|finding| finding.severity);
-        let errors = findings.partition_point(|finding| finding.severity == Severity::Error);
+impl Summary {
+    pub fn new(node: Option<String>, mut diagnostics: Vec<Diagnostic>) -> Self {
+        diagnostics.sort_by_key(|diagnostic| diagnostic.severity);
+        let errors =
+            diagnostics.partition_point(|diagnostic| diagnostic.severity == Severity::Error);
         Self {
             node,
             errors,
-            warnings: findings.len() - errors,
-            findings,
+            warnings: diagnostics.len() - errors,
+            diagnostics,
         }
     }
 
@@ -115,27 +117,27 @@ impl Report {
         let problems = errors.chain(warnings).map(|(severity, problem)| {
             let (line, column) = (problem.position.line, problem.position.column);
             let cause = format!("{}:{line}:{column}: {}", file.file, problem.cause);
-            Check::Config.finding(severity, cause, &problem.fix)
+            Check::Config.diagnostic(severity, cause, &problem.fix)
         });
-        Self::new(self.node, problems.chain(self.findings).collect())
+        Self::new(self.node, problems.chain(self.diagnostics).collect())
     }
 }
 
-impl fmt::Display for Report {
+impl fmt::Display for Summary {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        for finding in &self.findings {
+        for diagnostic in &self.diagnostics {
             let word = |value: serde_json::Value| value.as_str().unwrap_or_default().to_owned();
-            let severity = word(serde_json::json!(finding.severity));
-            let check = word(serde_json::json!(finding.check));
-            writeln!(formatter, "{severity}[{check}]: {}", finding.cause)?;
-            writeln!(formatter, "  fix: {}\n", finding.fix)?;
+            let severity = word(serde_json::json!(diagnostic.severity));
+            let check = word(serde_json::json!(diagnostic.check));
+            writeln!(formatter, "{severity}[{check}]: {}", diagnostic.cause)?;
+            writeln!(formatter, "  fix: {}\n", diagnostic.fix)?;
         }
         let node = self.node.as_deref().unwrap_or("this host");
         let count = |count: usize, what: &str| match count {
             1 => format!("1 {what}"),
             _ => format!("{count} {what}s"),
         };
-        if self.findings.is_empty() {
+        if self.diagnostics.is_empty() {
             return write!(formatter, "{node}: no problems found");
         }
         let (errors, warnings) = (count(self.errors, "error"), count(self.warnings, "warning"));

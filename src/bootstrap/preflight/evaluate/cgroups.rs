@@ -1,7 +1,7 @@
 //! Whether the kubelet and the container runtime will agree on a cgroup driver.
 
 use crate::bootstrap::preflight::facts::{HostFiles, KUBELET_CONFIG, Runtime};
-use crate::bootstrap::preflight::{Check, Finding, Severity};
+use crate::bootstrap::preflight::{Check, Diagnostic, Severity};
 use crate::config::CgroupDriver::{self, Cgroupfs, Systemd};
 use crate::config::Config;
 
@@ -12,7 +12,7 @@ const WITHOUT_DOCKERSHIM: u16 = 24;
 /// From this release the kubelet takes its driver from containerd 2 and CRI-O.
 const ASKS_THE_RUNTIME: u16 = 31;
 
-pub fn mismatch(config: &Config, host: &HostFiles) -> Option<Finding> {
+pub fn mismatch(config: &Config, host: &HostFiles) -> Option<Diagnostic> {
     let since = |minor| host.kubernetes.is_none_or(|version| version >= minor);
     let (runtime, settings) = runtime_in_use(config, host, since(WITHOUT_DOCKERSHIM))?;
     let tells_kubelet = match runtime {
@@ -68,7 +68,7 @@ pub fn mismatch(config: &Config, host: &HostFiles) -> Option<Finding> {
         None => format!("`kubeadm.cgroupDriver: {theirs}`"),
     };
     differs.then(|| {
-        Check::CgroupDriver.finding(
+        Check::CgroupDriver.diagnostic(
             // With no config file, even the runtime's version is unknown.
             if settings.is_empty() { Severity::Warning } else { Severity::Error },
             format!("{program} uses the {theirs} cgroup driver and the kubelet {ours}, so pods will not stay up"),

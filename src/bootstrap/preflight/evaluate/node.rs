@@ -1,13 +1,13 @@
 //! Whether the daemon could start here.
 
-use crate::bootstrap::preflight::facts::{BusyPort, Daemon, Facts, Obstacle, ipv6_switch};
-use crate::bootstrap::preflight::{Check, Finding, Severity};
+use crate::bootstrap::preflight::facts::{BindError, BusyPort, Daemon, Facts, ipv6_switch};
+use crate::bootstrap::preflight::{Check, Diagnostic, Severity};
 use crate::config::{Config, MIN_SECRET_LENGTH, Vip};
 use crate::net::{Link, OLDEST_KERNEL, OLDEST_KERNEL_FOR_INTERCEPTION};
 
-pub fn judge(config: &Config, facts: &Facts, findings: &mut Vec<Finding>) {
+pub fn evaluate(config: &Config, facts: &Facts, diagnostics: &mut Vec<Diagnostic>) {
     let mut failed =
-        |check: Check, message: &str| findings.push(check.explained(Severity::Error, message));
+        |check: Check, message: &str| diagnostics.push(check.explained(Severity::Error, message));
     if let Err(message) = &facts.node {
         failed(Check::Node, message);
     }
@@ -20,25 +20,25 @@ pub fn judge(config: &Config, facts: &Facts, findings: &mut Vec<Finding>) {
     if let Some(Err(message)) = &facts.link {
         failed(Check::Interface, message);
     }
-    if let Some(Err(message)) = &facts.heard {
+    if let Some(Err(message)) = &facts.capture {
         failed(Check::Interface, message);
     }
     if !config.vip.is_empty() {
         if let Err(message) = &facts.capabilities {
             failed(Check::Capabilities, message);
         }
-        findings.extend(kernel(facts.intercepts, &facts.host.kernel_release));
+        diagnostics.extend(kernel(facts.intercepts, &facts.host.kernel_release));
     }
     if let Some(Ok(link)) = &facts.link {
-        interface(config, facts, link, findings);
+        interface(config, facts, link, diagnostics);
     }
     if facts.has_short_secret_in_file {
-        findings.push(Check::Files.warning(
+        diagnostics.push(Check::Files.warning(
             format!("`secretFile` has a secret under {MIN_SECRET_LENGTH} characters, which can be guessed"),
             "make one with `head -c 32 /dev/urandom | base64`",
         ));
     }
-    findings.extend(
+    diagnostics.extend(
         facts
             .busy_ports
             .iter()
@@ -46,7 +46,7 @@ pub fn judge(config: &Config, facts: &Facts, findings: &mut Vec<Finding>) {
     );
 }
 
-fn kernel(intercepts: bool, release: &str) -> Option<Finding> {
+fn kernel(intercepts: bool, release: &str) -> Option<Diagnostic> {
     let mut numbers = release
         .split(|c: char| !c.is_ascii_digit())
         .map(str::parse::<u32>);
@@ -69,16 +69,16 @@ fn kernel(intercepts: bool, release: &str) -> Option<Finding> {
     })
 }
 
-fn interface(config: &Config, facts: &Facts, link: &Link, findings: &mut Vec<Finding>) {
+fn interface(config: &Config, facts: &Facts, link: &Link, diagnostics: &mut Vec<Diagnostic>) {
     let name = &link.name;
     if !link.up {
-        return findings.push(Check::Interface.error(
+        return diagnostics.push(Check::Interface.error(
             format!("the interface {name} is down, or has no carrier"),
             format!("run `ip link set {name} up`, and check its cable or virtual switch"),
         ));
     }
     if link.mac.is_none() {
-        return findings.push(Check::Interface.warning(
+        return diagnostics.push(Check::Interface.warning(
             format!("{name} is not Ethernet, so no ARP can tell other hosts where the VIP is"),
             "set `interface` to the one on the nodes' network, or move a route in `notify.command`",
         ));
@@ -96,12 +96,12 @@ fn interface(config: &Config, facts: &Facts, link: &Link, findings: &mut Vec<Fin
             .iter()
             .filter(|it| it.link_index == link.index && it.ip != ip);
         if ip.is_ipv6() && lacks_ipv6 {
-            findings.push(Check::Interface.error(
+            diagnostics.push(Check::Interface.error(
                 format!("IPv6 is switched off on {name}, so it can't have the VIP {ip}"),
                 format!("run `sysctl -w {switch}=0`, and keep that in /etc/sysctl.d"),
             ));
         } else if *vip == Vip::from(ip) && !own.any(|it| it.subnet_contains(ip)) {
-            findings.push(Check::Interface.warning(
+            diagnostics.push(Check::Interface.warning(
                 format!("the VIP {ip} is in no subnet of {name}, so clients need a route to it"),
                 "choose a VIP on the nodes' network, or correct `interface`; \
                  if it has a subnet of its own, write its /prefix",
@@ -110,26 +110,19 @@ fn interface(config: &Config, facts: &Facts, link: &Link, findings: &mut Vec<Fin
     }
 }
 
-fn port(
-    BusyPort {
-        key,
-        port,
-        obstacle,
-    }: &BusyPort,
-    daemon: &Daemon,
-) -> Option<Finding> {
-    let (who, stop) = match obstacle {
-        Obstacle::Unbindable(cause) => {
+fn port(BusyPort { key, port, error }: &BusyPort, daemon: &Daemon) -> Option<Diagnostic> {
+    let (who, stop) = match error {
+        BindError::Unbindable(cause) => {
             let fix = "listen on an address of this host, and as root for a port under 1024";
             return Some(Check::Port.error(format!("cannot listen on {cause}"), fix));
         }
-        Obstacle::InUse(program)
+        BindError::InUse(program)
             if *daemon != Daemon::Absent && program.as_ref().is_none_or(|it| it.is_kubeha_lb) =>
         {
             return None;
         }
-        Obstacle::InUse(Some(it)) => (format!(" by {} (pid {})", it.name, it.pid), "it".into()),
-        Obstacle::InUse(None) => (
+        BindError::InUse(Some(it)) => (format!(" by {} (pid {})", it.name, it.pid), "it".into()),
+        BindError::InUse(None) => (
             String::new(),
             format!("the program that `ss -ltnp 'sport = :{port}'` names"),
         ),

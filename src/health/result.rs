@@ -14,7 +14,7 @@ pub enum Verdict {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Finding {
+pub struct CheckResult {
     pub verdict: Verdict,
     /// In words, with the fix for a failure. It may quote the backend, as printable ASCII.
     pub reason: String,
@@ -30,7 +30,7 @@ pub struct Finding {
     pub duration: Duration,
 }
 
-impl Finding {
+impl CheckResult {
     pub fn new(verdict: Verdict, code: &'static str, reason: impl Into<String>) -> Self {
         Self {
             verdict,

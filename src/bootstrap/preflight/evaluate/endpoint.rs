@@ -9,19 +9,19 @@ use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::server::ParsedCertificate;
 
 use crate::bootstrap::preflight::facts::{APISERVER_CERTIFICATE, Facts, Server};
-use crate::bootstrap::preflight::{Check, Finding, Severity};
+use crate::bootstrap::preflight::{Check, Diagnostic, Severity};
 use crate::config::{Config, Endpoint, Host};
 
 const DAY: i64 = 24 * 3600;
 const SOON: i64 = 30 * DAY;
 
-pub fn judge(config: &Config, facts: &Facts, findings: &mut Vec<Finding>) {
-    findings.extend(facts.servers.iter().filter_map(server));
+pub fn evaluate(config: &Config, facts: &Facts, diagnostics: &mut Vec<Diagnostic>) {
+    diagnostics.extend(facts.servers.iter().filter_map(server));
 
     let served = facts
         .servers
         .iter()
-        .filter_map(|it| Some((&*it.label, it.finding.certificate.as_ref()?)));
+        .filter_map(|it| Some((&*it.label, it.handshake.certificate.as_ref()?)));
     let stored = facts
         .host
         .apiserver_certificate
@@ -31,25 +31,25 @@ pub fn judge(config: &Config, facts: &Facts, findings: &mut Vec<Finding>) {
     for (origin, der) in served.chain(stored) {
         if !seen.contains(&der) {
             seen.push(der);
-            findings.extend(missing_names(config, origin, der));
-            findings.extend(expiry(origin, der, facts.now));
+            diagnostics.extend(missing_names(config, origin, der));
+            diagnostics.extend(expiry(origin, der, facts.now));
         }
     }
 
     if let Some(endpoint) = config.api_endpoint() {
         let mut environments = facts.host.environments.iter();
-        findings.extend(environments.find_map(|(origin, it)| proxy(&endpoint, origin, it)));
+        diagnostics.extend(environments.find_map(|(origin, it)| proxy(&endpoint, origin, it)));
     }
 }
 
-fn server(server: &Server) -> Option<Finding> {
+fn server(server: &Server) -> Option<Diagnostic> {
     let Server {
         label,
         address,
-        finding,
+        handshake,
         ..
     } = server;
-    if finding.plain_http {
+    if handshake.plain_http {
         let fix = match server.is_endpoint {
             true => {
                 "stop the proxy that holds that port, or switch it from `mode http` to `mode tcp`"
@@ -63,7 +63,7 @@ fn server(server: &Server) -> Option<Finding> {
             fix,
         ));
     }
-    let is_unresolved = matches!(address.host, Host::Name(_)) && finding.code == "SOCKERR";
+    let is_unresolved = matches!(address.host, Host::Name(_)) && handshake.code == "SOCKERR";
     is_unresolved.then(|| {
         let host = &address.host;
         Check::EndpointName.warning(
@@ -73,7 +73,7 @@ fn server(server: &Server) -> Option<Finding> {
     })
 }
 
-fn missing_names(config: &Config, origin: &str, der: &[u8]) -> Option<Finding> {
+fn missing_names(config: &Config, origin: &str, der: &[u8]) -> Option<Diagnostic> {
     let der = CertificateDer::from(der);
     let certificate = ParsedCertificate::try_from(&der).ok()?;
     let lacks = |host: &Host| {
@@ -93,7 +93,7 @@ fn missing_names(config: &Config, origin: &str, der: &[u8]) -> Option<Finding> {
         Severity::Warning
     };
     (!missing.is_empty()).then(|| {
-        Check::CertificateNames.finding(
+        Check::CertificateNames.diagnostic(
             severity,
             format!("the certificate of {origin} lacks {}, so clients that dial that will reject it", missing.join(" and ")),
             "make a new apiserver certificate, by the commands that `kubeha-lb plan --existing` prints",
@@ -101,7 +101,7 @@ fn missing_names(config: &Config, origin: &str, der: &[u8]) -> Option<Finding> {
     })
 }
 
-fn expiry(origin: &str, der: &[u8], now: i64) -> Option<Finding> {
+fn expiry(origin: &str, der: &[u8], now: i64) -> Option<Diagnostic> {
     let (_, certificate) = x509_parser::parse_x509_certificate(der).ok()?;
     let validity = certificate.validity();
     let renew = "run `kubeadm certs renew all` on that node, and restart its control plane";
@@ -120,7 +120,7 @@ fn expiry(origin: &str, der: &[u8], now: i64) -> Option<Finding> {
         ),
         _ => return None,
     };
-    Some(Check::CertificateExpiry.finding(
+    Some(Check::CertificateExpiry.diagnostic(
         severity,
         format!("the certificate of {origin} {state}"),
         fix,
@@ -132,7 +132,7 @@ fn proxy(
     endpoint: &Endpoint,
     origin: &str,
     variables: &BTreeMap<String, String>,
-) -> Option<Finding> {
+) -> Option<Diagnostic> {
     // In Go's order of preference.
     let first_set = |names: &[&'static str]| {
         let value =
@@ -149,7 +149,7 @@ fn proxy(
     // Go sends an https URL only to HTTPS_PROXY, though other clients fall back on the other.
     let is_https = variable.eq_ignore_ascii_case("https_proxy");
     (!is_exempt).then(|| {
-        Check::Proxy.finding(
+        Check::Proxy.diagnostic(
             if is_https { Severity::Error } else { Severity::Warning },
             format!("{variable} is set in {origin}, and {list} lacks {host}, so requests for the API may go to the proxy"),
             format!("add {host} and the nodes' addresses to {list}, before you run kubeadm"),

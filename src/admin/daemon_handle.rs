@@ -1,4 +1,4 @@
-//! The admin side's line to the daemon. Every question has a time limit.
+//! How the servers ask the daemon. Every request has a time limit.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,14 +18,14 @@ const STATUS_SPACING: Duration = Duration::from_millis(20);
 const NO_ANSWER: &str = "the daemon did not answer in time: it is starting, stopping or stuck; \
                          read its log, and restart it if this lasts";
 
-pub struct Link {
+pub struct DaemonHandle {
     config: watch::Receiver<Arc<Config>>,
     requests: mpsc::Sender<Request>,
     /// The latest status, and when it was asked for.
     latest: Mutex<Option<(Instant, Arc<Status>)>>,
 }
 
-impl Link {
+impl DaemonHandle {
     pub fn new(config: watch::Receiver<Arc<Config>>, requests: mpsc::Sender<Request>) -> Self {
         Self {
             config,

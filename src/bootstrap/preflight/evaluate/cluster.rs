@@ -3,8 +3,8 @@
 use std::net::IpAddr;
 
 use super::preparation::cloud_of;
-use crate::bootstrap::preflight::facts::{Daemon, Facts, Heard, Knock, Peer};
-use crate::bootstrap::preflight::{Check, Finding, Severity};
+use crate::bootstrap::preflight::facts::{Capture, Daemon, Facts, Peer, VrrpProbe};
+use crate::bootstrap::preflight::{Check, Diagnostic, Severity};
 use crate::config::{Config, Period};
 use crate::net::{Advert, Auth};
 use crate::peers::{Failure, Probed};
@@ -14,24 +14,24 @@ const MOST_SKEW_SECONDS: f64 = 1.0;
 const ALLOW_VRRP: &str = "allow IP protocol 112 between the nodes, in each host's firewall \
                           and in any security group";
 
-pub fn judge(config: &Config, facts: &Facts, findings: &mut Vec<Finding>) {
-    if let Some(Ok(heard)) = &facts.heard {
+pub fn evaluate(config: &Config, facts: &Facts, diagnostics: &mut Vec<Diagnostic>) {
+    if let Some(Ok(capture)) = &facts.capture {
         for vip in config.vip_addresses() {
-            holders(config, facts, heard, vip, findings);
+            holders(config, facts, capture, vip, diagnostics);
         }
-        let adverts = heard.adverts.iter();
-        findings.extend(adverts.filter_map(|((sender, _), it)| advert(config, *sender, it)));
-        findings.extend(
+        let adverts = capture.adverts.iter();
+        diagnostics.extend(adverts.filter_map(|((sender, _), it)| advert(config, *sender, it)));
+        diagnostics.extend(
             facts
                 .peers
                 .iter()
-                .filter_map(|peer| unheard_holder(peer, heard)),
+                .filter_map(|peer| unheard_holder(peer, capture)),
         );
     }
     for peer in &facts.peers {
-        findings.extend(knock(peer));
+        diagnostics.extend(vrrp_probe(peer));
         match &peer.channel {
-            Some(Ok(probed)) => answered(peer, probed, findings),
+            Some(Ok(probed)) => answered(peer, probed, diagnostics),
             // Its host is up and its daemon has yet to start.
             None | Some(Err(Failure::Refused(_))) => {}
             Some(Err(failure)) => {
@@ -40,7 +40,7 @@ pub fn judge(config: &Config, facts: &Facts, findings: &mut Vec<Finding>) {
                     _ => Severity::Warning,
                 };
                 let message = format!("peer {}: {failure}", peer.node.name);
-                findings.push(Check::Peer.explained(severity, &message));
+                diagnostics.push(Check::Peer.explained(severity, &message));
             }
         }
     }
@@ -54,11 +54,11 @@ fn name_of(config: &Config, address: IpAddr) -> Option<&str> {
 fn holders(
     config: &Config,
     facts: &Facts,
-    heard: &Heard,
+    capture: &Capture,
     vip: IpAddr,
-    findings: &mut Vec<Finding>,
+    diagnostics: &mut Vec<Diagnostic>,
 ) {
-    let sightings = heard.holders.iter().filter(|it| it.vip == vip);
+    let sightings = capture.holders.iter().filter(|it| it.vip == vip);
     let mut nodes: Vec<&str> = sightings
         .clone()
         .filter_map(|it| name_of(config, it.node?))
@@ -68,7 +68,7 @@ fn holders(
     let mut strangers: Vec<_> = sightings.filter(|it| it.node.is_none()).collect();
     // A holder with no known hardware address: there are no `nodes`, or it answers from a second
     // interface or a virtual MAC. Its advertisements vouch for it, and are judged on their own.
-    let is_advertised = (heard.adverts.values())
+    let is_advertised = (capture.adverts.values())
         .any(|it| it.router_id == config.vrrp.router_id && is_for_our_vip(config, it));
     if is_advertised && nodes.is_empty() && !facts.has_address(vip) {
         strangers.pop();
@@ -77,7 +77,7 @@ fn holders(
     let severity = cloud_of(&facts.host).map_or(Severity::Error, |_| Severity::Warning);
     for stranger in strangers {
         let mac = stranger.mac.map(|byte| format!("{byte:02x}")).join(":");
-        findings.push(Check::VipInUse.finding(
+        diagnostics.push(Check::VipInUse.diagnostic(
             severity,
             format!("the VIP {vip} is in use by {mac}, which is none of the nodes"),
             "choose an unused address outside any DHCP range, or take it off that host",
@@ -85,7 +85,7 @@ fn holders(
     }
     if facts.has_address(vip) {
         if facts.daemon == Daemon::Absent {
-            findings.push(Check::VipInUse.warning(
+            diagnostics.push(Check::VipInUse.warning(
                 format!("this host has the VIP {vip} although kubeha-lb is not running; it will remove the address when it starts"),
                 "if that is this host's own address, choose another VIP; if keepalived holds it, stop keepalived first",
             ));
@@ -93,7 +93,7 @@ fn holders(
         nodes.push("this node");
     }
     if nodes.len() > 1 {
-        findings.push(Check::VipInUse.error(
+        diagnostics.push(Check::VipInUse.error(
             format!("the VIP {vip} is on {} at once", nodes.join(" and ")),
             format!("remove it where it was added by hand or left behind, and {ALLOW_VRRP}"),
         ));
@@ -109,7 +109,7 @@ fn is_for_our_vip(config: &Config, advert: &Advert) -> bool {
             .any(|vip| advert.addresses.contains(&vip.ip))
 }
 
-fn advert(config: &Config, sender: IpAddr, advert: &Advert) -> Option<Finding> {
+fn advert(config: &Config, sender: IpAddr, advert: &Advert) -> Option<Diagnostic> {
     let (vrrp, id) = (&config.vrrp, advert.router_id);
     let name = name_of(config, sender);
     let who = name.map_or(sender.to_string(), |name| format!("peer {name}"));
@@ -158,12 +158,12 @@ fn advert(config: &Config, sender: IpAddr, advert: &Advert) -> Option<Finding> {
     ))
 }
 
-fn unheard_holder(peer: &Peer, heard: &Heard) -> Option<Finding> {
+fn unheard_holder(peer: &Peer, capture: &Capture) -> Option<Diagnostic> {
     let (name, address) = (&peer.node.name, peer.node.address.0);
-    let holds = heard.holders.iter().any(|it| it.node == Some(address));
+    let holds = capture.holders.iter().any(|it| it.node == Some(address));
     let is_link_local =
         |(sender, _): &(IpAddr, u8)| matches!(sender, IpAddr::V6(ip) if ip.is_unicast_link_local());
-    (holds && !heard.has_advert_from(address) && !heard.adverts.keys().any(is_link_local)).then(|| {
+    (holds && !capture.has_advert_from(address) && !capture.adverts.keys().any(is_link_local)).then(|| {
         Check::VrrpBlocked.error(
             format!("peer {name} has the VIP, but none of its advertisements (protocol 112) arrive"),
             format!("{ALLOW_VRRP}; check that {name} lists this node, and that the VIP is no fixed address of it"),
@@ -171,15 +171,15 @@ fn unheard_holder(peer: &Peer, heard: &Heard) -> Option<Finding> {
     })
 }
 
-fn knock(peer: &Peer) -> Option<Finding> {
+fn vrrp_probe(peer: &Peer) -> Option<Diagnostic> {
     let name = &peer.node.name;
-    match peer.knock? {
-        Knock::Arrived => None,
-        Knock::BlockedHere => Some(Check::VrrpBlocked.error(
+    match peer.vrrp_probe? {
+        VrrpProbe::Arrived => None,
+        VrrpProbe::BlockedHere => Some(Check::VrrpBlocked.error(
             format!("this host's firewall does not let VRRP (protocol 112) out to peer {name}"),
             ALLOW_VRRP,
         )),
-        Knock::Lost => Some(Check::VrrpBlocked.warning(
+        VrrpProbe::Lost => Some(Check::VrrpBlocked.warning(
             match peer.channel {
                 Some(_) => format!("peer {name} is up, but a test packet of protocol 112 (VRRP) drew no ICMP answer"),
                 None => format!("peer {name} is down, or drops protocol 112 (VRRP): a test packet drew no ICMP answer"),
@@ -189,10 +189,10 @@ fn knock(peer: &Peer) -> Option<Finding> {
     }
 }
 
-fn answered(peer: &Peer, probed: &Probed, findings: &mut Vec<Finding>) {
+fn answered(peer: &Peer, probed: &Probed, diagnostics: &mut Vec<Diagnostic>) {
     let name = &peer.node.name;
     if probed.name != *name {
-        findings.push(Check::Peer.warning(
+        diagnostics.push(Check::Peer.warning(
             format!(
                 "peer {name} ({}) calls itself {}",
                 peer.node.address, probed.name
@@ -203,7 +203,7 @@ fn answered(peer: &Peer, probed: &Probed, findings: &mut Vec<Finding>) {
     let offset = probed.clock_offset_seconds;
     if offset.abs() - probed.round_trip.as_secs_f64() / 2.0 > MOST_SKEW_SECONDS {
         let direction = if offset > 0.0 { "ahead of" } else { "behind" };
-        findings.push(Check::Clock.warning(
+        diagnostics.push(Check::Clock.warning(
             format!("the clock of peer {name} is {:.1} s {direction} this node's, which upsets etcd and new certificates", offset.abs()),
             "run chrony or systemd-timesyncd on every node, with the same servers",
         ));

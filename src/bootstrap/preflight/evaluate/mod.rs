@@ -1,0 +1,24 @@
+//! From facts to diagnostics.
+
+mod cgroups;
+mod cluster;
+mod endpoint;
+mod node;
+mod preparation;
+
+use super::Diagnostic;
+use super::facts::Facts;
+use crate::config::Config;
+
+pub fn evaluate(config: &Config, facts: &Facts) -> Vec<Diagnostic> {
+    let mut diagnostics = Vec::new();
+    for evaluate in [
+        node::evaluate,
+        cluster::evaluate,
+        endpoint::evaluate,
+        preparation::evaluate,
+    ] {
+        evaluate(config, facts, &mut diagnostics);
+    }
+    diagnostics
+}
