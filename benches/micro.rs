@@ -8,7 +8,7 @@ use criterion::{Criterion, criterion_group, criterion_main};
 use kubeha_lb::config::{Backend, Balance, Config};
 use kubeha_lb::model::{CheckReport, Health};
 use kubeha_lb::net::vrrp::{Advert, Auth};
-use kubeha_lb::pool::{BackendId, Balancer, Choice, Client, StickTable};
+use kubeha_lb::pool::{BackendId, Balancer, Choice, Client, Settings, StickTable};
 
 fn ip(number: u32) -> IpAddr {
     number.to_be_bytes().into()
@@ -23,7 +23,7 @@ fn ready_pool(backends: u16, balance: Balance, sticky: bool, now: Instant) -> Ba
         ..Config::default()
     };
     config.sticky.enabled = sticky;
-    let mut balancer = Balancer::new(&config, now);
+    let mut balancer = Balancer::new(&Settings::for_api(&config), now);
     for backend in &config.backends {
         let report = CheckReport {
             address: backend.address.socket_addr(),
@@ -55,7 +55,7 @@ fn choice(criterion: &mut Criterion) {
                         panic!("the pool has room");
                     };
                     balancer.connected(client, target.id, &[], now);
-                    balancer.depart(client, Some(target.id));
+                    balancer.depart(client, Some(&target));
                 });
             });
         }

@@ -1,25 +1,14 @@
 //! What operators ask of the running cluster.
 
 use std::net::IpAddr;
-use std::time::{Duration, Instant};
+use std::time::{Instant, SystemTime};
 
 use tokio::sync::oneshot;
 
-use super::control::Daemon;
+use super::state::Daemon;
 use crate::election::Event;
 use crate::model::{AdminState, BackendStatus, Channel, Command, Outcome, Override, Role};
 use crate::peers::Message;
-
-/// Longer than the slowest handover.
-const MOVE_PATIENCE: Duration = Duration::from_secs(8);
-
-/// A `step-down` whose outcome is not known yet.
-pub(super) struct Waiting {
-    to: Option<IpAddr>,
-    was_holder: bool,
-    until: Instant,
-    reply: oneshot::Sender<Outcome>,
-}
 
 impl Daemon {
     pub(super) fn execute(&mut self, command: Command, reply: oneshot::Sender<Outcome>) {
@@ -34,17 +23,9 @@ impl Daemon {
             Command::Rebalance => Ok(self.rebalance()),
             Command::StepDown { to } => match self.step_down(to) {
                 Ok(to) => {
-                    let (was_holder, until) = (
-                        self.role == Some(Role::Holder),
-                        Instant::now() + MOVE_PATIENCE,
-                    );
-                    self.waiting.push(Waiting {
-                        to,
-                        was_holder,
-                        until,
-                        reply,
-                    });
-                    return self.answer_waiting();
+                    let was_holder = self.role() == Some(Role::Holder);
+                    self.step_downs.add(to, was_holder, reply);
+                    return self.answer_step_downs();
                 }
                 Err(refusal) => Err(refusal),
             },
@@ -90,24 +71,35 @@ impl Daemon {
     }
 
     fn change_override(&mut self, backend: &str, change: impl FnOnce(Override) -> Override) {
-        let value = change(self.overrides.current().get(backend));
-        self.overrides.set(backend, value, &self.identity.name);
+        let (pool, me) = (&self.api.pool, &self.identity.name);
+        let value = change(pool.overrides().get(backend));
+        let wall_clock = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        pool.set_override(
+            backend,
+            value,
+            me,
+            wall_clock.as_millis() as u64,
+            Instant::now(),
+        );
         self.spread_overrides();
     }
 
     fn close_connections(&self, backend: String) -> Outcome {
         self.backends_including(&backend)?;
-        self.proxy.close_connections(&backend);
+        self.api.close_connections(&backend);
         let outcome = format!("closed the connections to {backend} {}", self.reach());
-        self.sharing
+        self.channel
             .broadcast(Message::CloseConnections { backend });
         Ok(outcome)
     }
 
     fn rebalance(&self) -> String {
-        self.sharing.broadcast(Message::Rebalance);
-        let (surplus, rate) = (self.proxy.rebalance(), self.config().rebalance.rate);
-        match (surplus, self.role) {
+        self.channel.broadcast(Message::Rebalance);
+        let (surplus, rate) = (
+            self.api.pool.rebalance(Instant::now()),
+            self.config().rebalance.rate,
+        );
+        match (surplus, self.role()) {
             (0, None | Some(Role::Holder)) => {
                 "connections are already even; nothing to close".into()
             }
@@ -120,7 +112,7 @@ impl Daemon {
     }
 
     fn backends_including(&self, name: &str) -> Result<Vec<BackendStatus>, String> {
-        let backends = self.proxy.backend_statuses();
+        let backends = self.api.pool.backend_statuses(Instant::now());
         if backends.iter().any(|backend| backend.name == name) {
             return Ok(backends);
         }
@@ -136,10 +128,10 @@ impl Daemon {
 
     /// Which nodes a command has reached.
     fn reach(&self) -> String {
-        let peers = self.sharing.statuses(&self.config());
+        let peers = self.channel.statuses(&self.config());
         let missing = peers.iter().filter(|peer| peer.channel != Channel::Up);
         let names: Vec<&str> = missing.map(|peer| peer.name.as_str()).collect();
-        if !self.sharing.is_on() {
+        if !self.channel.is_on() {
             "on this node only, since there is no peer channel (it needs `secret` and `nodes`)"
                 .into()
         } else if names.is_empty() {
@@ -154,7 +146,7 @@ impl Daemon {
 
     /// Starts the move, and returns the address of the chosen node, if one was.
     fn step_down(&mut self, to: Option<String>) -> Result<Option<IpAddr>, String> {
-        if self.keeper.is_none() {
+        if self.vip.is_none() {
             return Err("no `vip` is configured, so there is nothing to hand over".into());
         }
         let Some(name) = to else {
@@ -169,13 +161,13 @@ impl Daemon {
                 names.join(", ")
             ));
         };
-        let peers = self.sharing.statuses(&config);
+        let peers = self.channel.statuses(&config);
         let role = match peers.into_iter().find(|peer| peer.name == name) {
             Some(peer) => peer.view.map(|view| view.role),
-            None => self.role,
+            None => self.role(),
         };
         match role {
-            _ if !self.sharing.is_on() => Err(
+            _ if !self.channel.is_on() => Err(
                 "choosing a node needs the peer channel; set `secret`, or leave out --to".into(),
             ),
             None => Err(format!(
@@ -186,48 +178,17 @@ impl Daemon {
             )),
             Some(_) => {
                 self.tell_election(Event::MoveTo(address));
-                self.sharing.broadcast(Message::StepDown { to: Some(name) });
+                self.channel.broadcast(Message::StepDown { to: Some(name) });
                 Ok(Some(address))
             }
         }
     }
 
-    pub(super) fn answer_waiting(&mut self) {
-        for waiting in std::mem::take(&mut self.waiting) {
-            match self.outcome_of(&waiting) {
-                Some(outcome) => drop(waiting.reply.send(outcome)),
-                None => self.waiting.push(waiting),
-            }
+    pub(super) fn answer_step_downs(&mut self) {
+        if let Some(standing) = self.standing {
+            let holder = standing.holder.map(|address| self.name_of(address));
+            self.step_downs
+                .on_standing(standing, &self.identity.name, holder.as_deref());
         }
-    }
-
-    pub(super) fn refuse_waiting(&mut self) {
-        let refusal = format!(
-            "no other node took over, so {} keeps the VIP; `kubeha-lb status` shows which nodes can",
-            self.identity.name
-        );
-        for waiting in self.waiting.drain(..) {
-            let _ = waiting.reply.send(Err(refusal.clone()));
-        }
-    }
-
-    fn outcome_of(&self, waiting: &Waiting) -> Option<Outcome> {
-        let report = self.keeper.as_ref()?.snapshot();
-        let me = &self.identity.name;
-        let holder = report.holder.map(|address| self.name_of(address));
-        let is_done = match waiting.to {
-            Some(chosen) => report.holder == Some(chosen),
-            None => report.leaving && report.role != Role::Holder,
-        };
-        Some(match (is_done, holder) {
-            (true, Some(holder)) if waiting.was_holder || waiting.to.is_some() => {
-                Ok(format!("{holder} holds the VIP"))
-            }
-            (true, _) => Ok(format!(
-                "{me} does not hold the VIP, and is now last in line for it"
-            )),
-            (false, _) if Instant::now() < waiting.until => return None,
-            (false, _) => Err("the VIP has not moved; see `kubeha-lb status` on its holder".into()),
-        })
     }
 }

@@ -1,20 +1,25 @@
 //! Wiring, reload and shutdown. Nothing else knows every part.
 //!
 //! The relay, the election, the admin side and the log each have their own threads, so that none
-//! can delay another. The main thread runs the health checks, the peer channel and `control`.
+//! can delay another. The main thread runs the health checks, the peer channel and the
+//! event loop.
 
+mod channel;
 mod commands;
-mod control;
+mod config_drift;
+mod event_loop;
+mod frontend;
 mod identity;
-mod interception;
 mod notify;
-mod overrides;
+mod peer_events;
 mod process;
 mod reload;
-mod report;
-mod resets;
-mod sharing;
+mod replication;
 mod start;
+mod state;
+mod state_file;
+mod status;
+mod step_down;
 
 use std::path::PathBuf;
 use std::time::Duration;

@@ -8,16 +8,16 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, watch};
 use tracing::{info, warn};
 
-use super::Options;
-use super::control::{Daemon, Inputs};
-use super::identity;
-use super::interception::Upkeep;
+use super::channel::PeerChannel;
+use super::event_loop::Inputs;
+use super::frontend::Frontend;
 use super::notify::Notifier;
-use super::overrides::Store;
 use super::reload::Reloader;
-use super::resets::Resets;
-use super::sharing::Sharing;
-use crate::datapath::relay::{self, Entry, Proxy};
+use super::state::Daemon;
+use super::state_file::StateFile;
+use super::{Options, config_drift, identity};
+use crate::datapath::DataPath;
+use crate::datapath::relay::{Ingress, Listeners, TproxyTable};
 use crate::health::{self, Prober};
 use crate::net::{self, Interception};
 use crate::vip::{Instance, Interface, Service};
@@ -37,7 +37,7 @@ pub(super) fn start(options: Options) -> anyhow::Result<(Daemon, Inputs)> {
         .for_each(|line| warn!("{line}"));
 
     let identity = identity::find(&config, options.node.as_deref())?;
-    let seat = Interface::find(&identity, &config)?;
+    let interface = Interface::find(&identity, &config)?;
     let secrets = config.read_secrets()?;
     let prober = Prober::new(&config.health_check)?;
     let listen = |kind| signal(kind).context("cannot listen for signals");
@@ -49,29 +49,31 @@ pub(super) fn start(options: Options) -> anyhow::Result<(Daemon, Inputs)> {
 
     let reservation = identity::reserve(&config.vip_addresses())?;
     let admin_listeners = admin::Listeners::bind(&config)?;
-    let entry = match config.intercepts_on(&net::local_addresses()?) {
-        true => Entry::Transparent,
-        false => Entry::Port,
+    let ingress = match config.intercepts_on(&net::local_addresses()?) {
+        true => Ingress::Transparent,
+        false => Ingress::Port,
     };
-    let listeners = relay::Listeners::open(&config, entry)?;
+    let listeners = Listeners::open(&config, ingress)?;
     let transparent = listeners.transparent_addresses();
-    let proxy = Proxy::start(listeners, &config)?;
+    let state_file = StateFile::beside(&config.admin.socket);
+    let api = Frontend::start(listeners, &config, &state_file.load())?;
     let (peer_sender, peer_events) = mpsc::channel(PEER_EVENT_QUEUE);
-    let mut sharing = Sharing::new(identity.clone(), proxy.clone(), peer_sender);
-    sharing.configure(&config, secrets)?;
-    let resets = seat.as_ref().map(|_| Resets::open()).transpose()?;
-    let overrides = Store::load(&config.admin.socket);
-    overrides.apply(&config, &proxy);
+    let mut channel = PeerChannel::new(identity.clone(), peer_sender);
+    channel.configure(&config, secrets)?;
 
     let configs = watch::Sender::new(config.clone());
     let (request_sender, requests) = mpsc::channel(REQUEST_QUEUE);
 
     // From here on the host changes.
-    let upkeep = match entry {
-        Entry::Transparent => Some(Upkeep::start(&config, &transparent)?),
-        Entry::Port => None,
+    let tproxy = match ingress {
+        Ingress::Transparent => Some(TproxyTable::start(
+            &config.vip_addresses(),
+            config.port,
+            &transparent,
+        )?),
+        Ingress::Port => None,
     };
-    if upkeep.is_none() && seat.is_some() {
+    if tproxy.is_none() && interface.is_some() {
         // A table that a crash left is inert, and a kernel without nftables has none.
         let _ = Interception::remove();
     }
@@ -83,18 +85,28 @@ pub(super) fn start(options: Options) -> anyhow::Result<(Daemon, Inputs)> {
         admin::words::counted(config.backends.len() as u64, "backend")
     );
     let (notice_sender, notices) = mpsc::unbounded_channel();
-    let (relay, vips) = (proxy.clone(), config.vip_addresses());
     let service = Service {
-        capacity: proxy.subscribe(),
-        watchdog: proxy.watchdog(),
-        before_release: Box::new(move || relay.reset_clients(&vips)),
+        capacity: api.pool.capacity(),
+        watchdog: api.pool.watchdog.clone(),
+        before_release: api.relay.client_resetter(),
     };
-    let keeper =
-        seat.map(|seat| Instance::start(identity.clone(), seat, config, service, notice_sender));
-    let keeper = keeper.transpose()?;
+    let start_election = |interface| {
+        Instance::start(
+            identity.clone(),
+            interface,
+            config.clone(),
+            service,
+            notice_sender,
+        )
+    };
+    let vip = interface.map(start_election).transpose()?;
     let serve = admin::serve(admin_listeners, configs.subscribe(), request_sender);
     let ((), admin) = crate::runtime::spawn("admin", move || Ok(((), serve)))?;
-    tokio::spawn(health::run(prober, configs.subscribe(), proxy.clone()));
+    tokio::spawn(health::run(
+        prober,
+        configs.subscribe(),
+        api.check_observer(),
+    ));
 
     let daemon = Daemon {
         notifier: Notifier::start(identity.name.clone(), configs.subscribe()),
@@ -103,14 +115,14 @@ pub(super) fn start(options: Options) -> anyhow::Result<(Daemon, Inputs)> {
         started: Instant::now(),
         configs,
         reloader,
-        proxy,
-        keeper,
-        role: None,
-        sharing,
-        overrides,
-        resets,
-        upkeep,
-        waiting: Vec::new(),
+        digests: config_drift::digests(&config),
+        api,
+        vip,
+        standing: None,
+        channel,
+        state_file,
+        tproxy,
+        step_downs: Default::default(),
         admin,
         _reservation: reservation,
     };

@@ -59,6 +59,15 @@ pub struct ClientConnection {
     pub service: SocketAddr,
 }
 
+/// A change to the list of one node's connections. Apply it in the order of the fields.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct ClientUpdate {
+    /// Forget the node's earlier list.
+    pub replace: bool,
+    pub opened: Vec<ClientConnection>,
+    pub closed: Vec<ClientConnection>,
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct StickEntry {
@@ -160,7 +169,7 @@ pub struct CheckReport {
 /// What a successor has to learn, since the journal was last read.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Changes {
-    pub stuck: Vec<StickEntry>,
+    pub stick_entries: Vec<StickEntry>,
     /// No connection is in both `opened` and `closed`.
     pub opened: Vec<ClientConnection>,
     pub closed: Vec<ClientConnection>,

@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep};
 
 use super::greeting::{self, Identity};
 use super::shared::Shared;
-use super::{Failure, link};
+use super::{Failure, session};
 
 const BACKLOG: i32 = 1024;
 /// The most unauthenticated connections at once.
@@ -106,7 +106,7 @@ async fn take_call(tcp: TcpStream, source: IpAddr, shared: Arc<Shared>) {
         // In a task of its own, it no longer counts as a handshake and cannot be evicted.
         Ok(greeted) => {
             shared.clone().spawn(async move {
-                match link::establish(greeted, &shared).await {
+                match session::establish(greeted, &shared).await {
                     Ok(()) | Err(Failure::Duplicate | Failure::Declined(_)) => {}
                     Err(failure) => turn_away(&shared, failure),
                 }

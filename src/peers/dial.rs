@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use super::greeting::{self, Greeted, HANDSHAKE_TIMEOUT, Identity};
 use super::shared::{Setup, Shared};
-use super::{Failure, Settings, link};
+use super::{Failure, Settings, session};
 use crate::config::Node;
 
 const FIRST_RETRY: Duration = Duration::from_millis(50);
@@ -75,7 +75,7 @@ async fn attempt(node: &Node, setup: &Setup, shared: &Arc<Shared>) -> Result<(),
     let instance = shared.instance;
     let identity = Identity::Daemon { instance };
     let greeted = call(node.address.0, setup, identity, SLOWEST_RETRY).await?;
-    link::establish(greeted, shared).await
+    session::establish(greeted, shared).await
 }
 
 async fn call(

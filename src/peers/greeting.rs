@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use socket2::SockRef;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
 
@@ -159,21 +159,11 @@ async fn read_hello(stream: &mut Stream) -> Result<Hello, Failure> {
 
 pub async fn read_known_frame(stream: &mut Stream) -> Result<Frame, Failure> {
     loop {
-        let body = read_body(stream).await.map_err(Failure::of_handshake)?;
-        if let Some(frame) = wire::decode(&body).map_err(|_| Failure::Foreign)? {
+        let frame = wire::read(stream).await.map_err(Failure::of_handshake)?;
+        if let Some(frame) = frame.map_err(|_| Failure::Foreign)? {
             return Ok(frame);
         }
     }
-}
-
-pub async fn read_body(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<Vec<u8>> {
-    let mut header = [0; wire::HEADER];
-    stream.read_exact(&mut header).await?;
-    let length = wire::body_length(header)
-        .map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))?;
-    let mut body = vec![0; length];
-    stream.read_exact(&mut body).await?;
-    Ok(body)
 }
 
 pub async fn write_frame(stream: &mut Stream, frame: &Frame) -> io::Result<()> {

@@ -8,10 +8,9 @@ mod dial;
 mod failure;
 mod greeting;
 mod keys;
-mod link;
 mod outbox;
-mod overrides;
 mod roster;
+mod session;
 mod shared;
 pub mod wire;
 
@@ -25,12 +24,12 @@ pub use dial::{Probed, probe};
 pub use failure::Failure;
 pub use greeting::HANDSHAKE_TIMEOUT;
 pub use keys::Keys;
-pub use link::SILENCE;
-pub use overrides::{MAX_OVERRIDES, Overrides};
 pub use roster::{MAX_CALLERS, MAX_PEERS};
+pub use session::SILENCE;
 
 use crate::config::{Node, Secret};
-use crate::model::{Alarm, Caller, ClientConnection, NodeView, PeerStatus, StickEntry};
+use crate::model::{Alarm, Caller, ClientUpdate, NodeView, PeerStatus, StickEntry};
+use crate::pool::Overrides;
 use shared::Shared;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -56,41 +55,37 @@ impl Settings {
     }
 }
 
-/// Each names a peer as it names itself, which during a rollout may not be in `nodes`.
+/// A peer as it names itself, which during a rollout may not be in `nodes`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct PeerId {
+    pub name: String,
+    pub address: IpAddr,
+}
+
 /// A peer's events run `Up`, any others, `Down`.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Event {
     /// Nothing sent earlier is sure to have arrived: send the peer all that it should know.
-    Up(String),
+    Up(PeerId),
     Down {
-        name: String,
+        peer: PeerId,
         /// Its kernel closed or reset the connection, so its process has ended.
         closed: bool,
     },
-    View(String, NodeView),
-    Message(String, Message),
+    View(PeerId, NodeView),
+    Message(PeerId, Message),
 }
 
-/// `Stuck` and `Clients` arrive in order, in pieces if they are long. The others overtake them.
+/// `StickEntries` and `Clients` arrive in order, in pieces if they are long. The others overtake them.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Message {
-    Stuck(Vec<StickEntry>),
-    /// Apply in the order of the fields.
-    Clients {
-        /// Forget the sender's earlier list.
-        replace: bool,
-        opened: Vec<ClientConnection>,
-        closed: Vec<ClientConnection>,
-    },
+    StickEntries(Vec<StickEntry>),
+    Clients(ClientUpdate),
     Overrides(Overrides),
-    CloseConnections {
-        backend: String,
-    },
+    CloseConnections { backend: String },
     Rebalance,
     TakeOver,
-    StepDown {
-        to: Option<String>,
-    },
+    StepDown { to: Option<String> },
 }
 
 /// The running channel. No method blocks. It stops when the last clone is dropped.
@@ -134,6 +129,10 @@ impl Peers {
         for outbox in self.shared.roster().outboxes() {
             outbox.push(message.clone());
         }
+    }
+
+    pub fn connected(&self) -> Vec<PeerId> {
+        self.shared.roster().connected()
     }
 
     /// The other nodes, then the connected peers that `nodes` does not list.

@@ -6,6 +6,8 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use tokio::sync::Notify;
 
 use super::{Message, wire};
+use crate::model::ClientUpdate;
+use crate::sync::lock;
 
 /// An urgent message waits for at most one piece, and for the sockets' buffers.
 const ENTRIES_PER_PIECE: usize = 256;
@@ -35,8 +37,8 @@ struct Queues {
 /// The entries in a bulk message. `None` for an urgent one.
 fn entries(message: &Message) -> Option<usize> {
     match message {
-        Message::Stuck(entries) => Some(entries.len()),
-        Message::Clients { opened, closed, .. } => Some(opened.len() + closed.len()),
+        Message::StickEntries(entries) => Some(entries.len()),
+        Message::Clients(ClientUpdate { opened, closed, .. }) => Some(opened.len() + closed.len()),
         _ => None,
     }
 }
@@ -47,7 +49,7 @@ fn weight(entries: usize) -> usize {
 
 impl Outbox {
     fn queues(&self) -> MutexGuard<'_, Queues> {
-        self.queues.lock().expect("a panic ends the process")
+        lock(&self.queues)
     }
 
     /// Returns false if the peer has fallen too far behind, and will be disconnected.
@@ -96,12 +98,14 @@ impl Queues {
         let message = self.bulk.front()?;
         let (start, end) = (self.sent, self.sent + ENTRIES_PER_PIECE);
         let frame = match &**message {
-            Message::Stuck(entries) => wire::encode_stuck(piece(entries, 0, start, end)),
-            Message::Clients {
+            Message::StickEntries(entries) => {
+                wire::encode_stick_entries(piece(entries, 0, start, end))
+            }
+            Message::Clients(ClientUpdate {
                 replace,
                 opened,
                 closed,
-            } => wire::encode_clients(
+            }) => wire::encode_clients(
                 *replace && start == 0,
                 piece(opened, 0, start, end),
                 piece(closed, opened.len(), start, end),

@@ -10,7 +10,7 @@ use tracing::warn;
 
 use super::outbox::Outbox;
 use super::wire::Hello;
-use super::{Failure, Settings};
+use super::{Failure, PeerId, Settings};
 use crate::config::Node;
 use crate::model::{Alarm, AlarmKind, Caller, Channel, NodeView, PeerStatus};
 
@@ -88,7 +88,7 @@ impl Roster {
         self.has_room_for(hello)?;
         let peer = Connected {
             instance: hello.instance,
-            address: hello.address.unwrap_or(remote),
+            address: hello.address_or(remote),
             remote,
             outbox: Arc::default(),
             view: None,
@@ -119,6 +119,14 @@ impl Roster {
 
     fn is_anyone_at(&self, address: IpAddr) -> bool {
         self.connected.values().any(|peer| peer.is_at(address))
+    }
+
+    pub fn connected(&self) -> Vec<PeerId> {
+        let id = |(name, peer): (&String, &Connected)| PeerId {
+            name: name.clone(),
+            address: peer.address,
+        };
+        self.connected.iter().map(id).collect()
     }
 
     pub fn outbox(&self, name: &str) -> Option<Arc<Outbox>> {

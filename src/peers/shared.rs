@@ -10,6 +10,7 @@ use super::keys::Keys;
 use super::roster::Roster;
 use super::{Event, Settings};
 use crate::model::NodeView;
+use crate::sync::lock;
 
 /// Settings, and the keys that come from them.
 pub struct Setup {
@@ -62,7 +63,7 @@ impl Shared {
     }
 
     pub fn roster(&self) -> MutexGuard<'_, Roster> {
-        self.roster.lock().expect("a panic ends the process")
+        lock(&self.roster)
     }
 
     pub fn reconfigure(&self, settings: Settings) {

@@ -1,13 +1,16 @@
 //! Frames as bytes: a 32-bit length, a kind, a space and a JSON object.
 
 use std::borrow::Cow;
+use std::io;
 use std::net::IpAddr;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncRead, AsyncReadExt};
 
 use super::Message;
-use crate::model::{ClientConnection, NodeView, StickEntry};
+use crate::model::{ClientConnection, ClientUpdate, NodeView, StickEntry};
+use crate::text::printable;
 
 /// The most bytes that follow a length. The largest real frame is about a third of this.
 pub const MAX_FRAME: usize = 1 << 20;
@@ -43,6 +46,13 @@ pub struct Hello {
     pub probe: bool,
 }
 
+impl Hello {
+    /// The address that the sender has in its own config, or else the other end of its connection.
+    pub fn address_or(&self, remote: IpAddr) -> IpAddr {
+        self.address.unwrap_or(remote)
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Heartbeat {
     /// Microseconds since 1970.
@@ -63,7 +73,7 @@ pub struct Goodbye {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Stuck<'a> {
+struct StickEntries<'a> {
     entries: Cow<'a, [StickEntry]>,
 }
 
@@ -104,6 +114,20 @@ pub fn body_length(header: [u8; HEADER]) -> Result<usize, Malformed> {
     }
 }
 
+/// Reads the next frame. After an outer error the stream is useless, and after an inner one it
+/// goes on.
+pub async fn read(
+    stream: &mut (impl AsyncRead + Unpin),
+) -> io::Result<Result<Option<Frame>, Malformed>> {
+    let mut header = [0; HEADER];
+    stream.read_exact(&mut header).await?;
+    let length =
+        body_length(header).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))?;
+    let mut body = vec![0; length];
+    stream.read_exact(&mut body).await?;
+    Ok(decode(&body))
+}
+
 /// Reads a frame's body. `None` is a kind that a later release added.
 pub fn decode(body: &[u8]) -> Result<Option<Frame>, Malformed> {
     let mut parts = body.splitn(2, |byte| *byte == b' ');
@@ -119,7 +143,7 @@ fn decode_json(kind: &str, json: &[u8]) -> Result<Option<Frame>, ()> {
     Ok(Some(match kind {
         "hello" => {
             let hello: Hello = parse(json)?;
-            if hello.name.is_empty() || printable(&hello.name) != hello.name {
+            if hello.name.is_empty() || quotable(&hello.name) != hello.name {
                 return Err(());
             }
             Frame::Hello(hello)
@@ -129,16 +153,18 @@ fn decode_json(kind: &str, json: &[u8]) -> Result<Option<Frame>, ()> {
         "proofs" => Frame::Proofs(parse(json)?),
         "view" => Frame::View(parse(json)?),
         "goodbye" => Frame::Goodbye(Goodbye {
-            reason: printable(&parse::<Goodbye>(json)?.reason),
+            reason: quotable(&parse::<Goodbye>(json)?.reason),
         }),
-        "stuck" => Frame::Message(Message::Stuck(parse::<Stuck>(json)?.entries.into_owned())),
+        "stuck" => Frame::Message(Message::StickEntries(
+            parse::<StickEntries>(json)?.entries.into_owned(),
+        )),
         "clients" => {
             let clients: Clients = parse(json)?;
-            Frame::Message(Message::Clients {
+            Frame::Message(Message::Clients(ClientUpdate {
                 replace: clients.replace,
                 opened: clients.opened.into_owned(),
                 closed: clients.closed.into_owned(),
-            })
+            }))
         }
         "overrides" => Frame::Message(Message::Overrides(parse(json)?)),
         "close-connections" => Frame::Message(Message::CloseConnections {
@@ -154,9 +180,8 @@ fn decode_json(kind: &str, json: &[u8]) -> Result<Option<Frame>, ()> {
 }
 
 /// What of a peer's text may go in a log line.
-fn printable(text: &str) -> String {
-    let visible = text.chars().filter(|c| !c.is_control());
-    visible.take(MAX_NAME).collect()
+fn quotable(text: &str) -> String {
+    printable(text).chars().take(MAX_NAME).collect()
 }
 
 /// A whole frame, with its length.
@@ -174,12 +199,12 @@ pub fn encode(frame: &Frame) -> Vec<u8> {
 
 pub(super) fn encode_message(message: &Message) -> Vec<u8> {
     match message {
-        Message::Stuck(entries) => encode_stuck(entries),
-        Message::Clients {
+        Message::StickEntries(entries) => encode_stick_entries(entries),
+        Message::Clients(ClientUpdate {
             replace,
             opened,
             closed,
-        } => encode_clients(*replace, opened, closed),
+        }) => encode_clients(*replace, opened, closed),
         Message::Overrides(overrides) => framed("overrides", overrides),
         Message::CloseConnections { backend } => {
             let backend = backend.into();
@@ -194,9 +219,9 @@ pub(super) fn encode_message(message: &Message) -> Vec<u8> {
     }
 }
 
-pub(super) fn encode_stuck(entries: &[StickEntry]) -> Vec<u8> {
+pub(super) fn encode_stick_entries(entries: &[StickEntry]) -> Vec<u8> {
     let entries = entries.into();
-    framed("stuck", &Stuck { entries })
+    framed("stuck", &StickEntries { entries })
 }
 
 pub(super) fn encode_clients(
@@ -218,18 +243,4 @@ fn framed(kind: &str, body: &impl Serialize) -> Vec<u8> {
     let length = u32::try_from(bytes.len() - HEADER).unwrap_or(u32::MAX);
     bytes[..HEADER].copy_from_slice(&length.to_be_bytes());
     bytes
-}
-
-/// Splits what a peer sent into frames as a connection does: it skips those that are unknown or
-/// unreadable, and stops at one that is too long or incomplete.
-pub fn decode_stream(mut bytes: &[u8]) -> Vec<Frame> {
-    let mut frames = Vec::new();
-    while let Some((header, rest)) = bytes.split_first_chunk()
-        && let Ok(length) = body_length(*header)
-        && let Some((body, rest)) = rest.split_at_checked(length)
-    {
-        frames.extend(decode(body).ok().flatten());
-        bytes = rest;
-    }
-    frames
 }

@@ -1,259 +1,230 @@
-//! Which backend a client gets, and when its connection has to go. No socket and no clock here:
-//! events and the time come in, and choices and evictions go out.
+//! One port's backends: their health, operators' overrides, the stick table and the open
+//! connections. It owns no socket and reads no clock, and it publishes its changes.
+#![deny(clippy::disallowed_methods)]
 
-mod algorithm;
-mod choice;
-mod drain;
+mod balancer;
+mod eviction;
+mod journal;
 mod liveness;
-mod member;
-mod rebalance;
+mod overrides;
+mod settings;
 mod stick;
+mod target;
 
-use std::net::{IpAddr, SocketAddr};
-use std::time::{Duration, Instant};
+use std::collections::{BTreeMap, HashMap};
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
-pub use choice::{Choice, Client};
-pub use drain::{Cause, Eviction};
+use tokio::sync::watch;
+
+pub use balancer::{Balancer, Choice, Client, ConnectError, Step};
+pub use eviction::{Cause, Eviction};
+pub use journal::Journal;
 pub use liveness::{HEARTBEAT, Heartbeat, Watchdog};
-pub use member::{BackendId, ConnectError, Target};
-pub use stick::{StickTable, Stuck};
+pub use overrides::{MAX_OVERRIDES, Overrides};
+pub use settings::Settings;
+pub use stick::{StickTable, TableEntry};
+pub use target::{BackendId, Target, Traffic};
 
-use crate::config::{Backend, Config, Sticky};
+use crate::config::Backend;
 use crate::model::{
-    BackendStatus, Capacity, CheckReport, FrontendStatus, Health, Override, StickEntry,
+    BackendStatus, BackendView, Capacity, Changes, CheckReport, FrontendStatus, Override,
+    StickEntry,
 };
-use algorithm::Picker;
-use drain::Retired;
-use member::Member;
-use rebalance::Rebalancer;
+use crate::sync::lock;
 
-/// The most expired stick entries dropped in one step, which keeps the step short.
-const PRUNE_LIMIT: usize = 4096;
-/// A peer's entry loses to ours only if it is older by more than transit could explain.
-const TRANSIT_ALLOWANCE: Duration = Duration::from_secs(1);
+/// The most stick entries handled under the balancer's lock at a time.
+const PAGE: usize = 512;
 
-pub struct Balancer {
-    members: Vec<Member>,
-    retired: Vec<Retired>,
-    next_id: u32,
-    picker: Picker,
-    sticky: Sticky,
-    table: StickTable,
-    /// The client whose stick entry the last call wrote.
-    last_stuck: Option<IpAddr>,
-    rebalancer: Rebalancer,
-    drain_timeout: Duration,
-    max_connections: u64,
-    connections: u64,
-    connections_peak: u64,
+/// Shared by the threads that check, serve and operate its backends.
+pub struct Pool {
+    /// Every decision takes this one lock, and no transfer does.
+    balancer: Mutex<Balancer>,
+    overrides: Mutex<Overrides>,
+    pub journal: Journal,
+    pub watchdog: Arc<Watchdog>,
+    capacity: watch::Sender<Option<Capacity>>,
+    backends: watch::Sender<BTreeMap<String, BackendView>>,
+    changes: watch::Sender<()>,
 }
 
-/// What the passing of time calls for.
-#[derive(Debug, Default)]
-pub struct Step {
-    pub evictions: Vec<Eviction>,
-    /// A drain or a rebalance is under way, and is smoother with frequent steps.
-    pub busy: bool,
-    /// An automatic rebalance of this many connections has begun.
-    pub rebalancing: Option<u64>,
-}
-
-impl Balancer {
-    pub fn new(config: &Config, now: Instant) -> Self {
-        let mut balancer = Self {
-            members: Vec::new(),
-            retired: Vec::new(),
-            next_id: 0,
-            picker: Picker {
-                balance: config.balance,
-                slow_start: config.slow_start.0,
-            },
-            sticky: config.sticky.clone(),
-            table: StickTable::new(config.sticky.size as usize, now),
-            last_stuck: None,
-            rebalancer: Rebalancer::default(),
-            drain_timeout: Duration::ZERO,
-            max_connections: 0,
-            connections: 0,
-            connections_peak: 0,
-        };
-        balancer.reconfigure(config, now);
-        balancer
+impl Pool {
+    pub fn new(settings: &Settings, now: Instant) -> Self {
+        let balancer = Balancer::new(settings, now);
+        Self {
+            backends: watch::Sender::new(balancer.backend_views()),
+            balancer: Mutex::new(balancer),
+            overrides: Mutex::default(),
+            journal: Journal::default(),
+            watchdog: Arc::default(),
+            capacity: watch::Sender::new(None),
+            changes: watch::Sender::new(()),
+        }
     }
 
-    /// Backends are matched by name. Connections to one that is gone or has moved drain.
-    pub fn reconfigure(&mut self, config: &Config, now: Instant) {
-        let mut former = std::mem::take(&mut self.members);
-        for backend in &config.backends {
-            let known = former
-                .iter()
-                .position(|old| old.config.name == backend.name);
-            let known = known.map(|index| former.swap_remove(index));
-            let member = self.update_member(known, backend);
-            self.members.push(member);
-        }
-        let removed = former.into_iter().filter_map(|member| member.target);
-        self.retired.extend(removed.map(Retired::from));
-
-        let size = config.sticky.size as usize;
-        if !config.sticky.enabled {
-            self.table = StickTable::new(size, now);
-        } else if size != self.table.size() {
-            self.table.resize(size, now);
-        }
-        self.sticky = config.sticky.clone();
-        self.picker.balance = config.balance;
-        self.picker.slow_start = config.slow_start.0;
-        self.rebalancer.config = config.rebalance.clone();
-        self.drain_timeout = config.timeouts.drain.0;
-        self.max_connections = config.max_connections.into();
+    /// What the checks say the backends offer; `None` until their first results.
+    pub fn capacity(&self) -> watch::Receiver<Option<Capacity>> {
+        self.capacity.subscribe()
     }
 
-    fn update_member(&mut self, known: Option<Member>, backend: &Backend) -> Member {
-        let has_moved = |member: &Member| member.config.address != backend.address;
-        let needs_address = known.as_ref().is_none_or(has_moved);
-        let mut member = known.unwrap_or_else(|| {
-            self.next_id += 1;
-            Member::new(BackendId(self.next_id), backend.clone())
+    /// Each backend's state, as soon as it changes. Connections are as counted at the last step.
+    pub fn backends(&self) -> watch::Receiver<BTreeMap<String, BackendView>> {
+        self.backends.subscribe()
+    }
+
+    /// Fires when clients may have to go elsewhere, which calls for a [`Self::step`].
+    pub fn changes(&self) -> watch::Receiver<()> {
+        self.changes.subscribe()
+    }
+
+    /// Backends are matched by name, and connections to one that is gone or has moved drain.
+    /// The `looping` addresses lead back to this balancer, and are never dialled.
+    pub fn reconfigure(&self, settings: &Settings, looping: &[SocketAddr], now: Instant) {
+        let overrides = lock(&self.overrides);
+        self.change(|balancer| {
+            balancer.reconfigure(settings, now);
+            looping.iter().for_each(|one| balancer.forget_address(*one));
+            balancer.apply(&overrides, now);
         });
-        member.config = backend.clone();
-        member.credit = 0;
-        if needs_address {
-            member.report = CheckReport::default();
-            member.reported_at = None;
-            let replaced = member.move_to(backend.address.socket_addr());
-            self.retired.extend(replaced.map(Retired::from));
-        }
-        member
     }
 
-    /// Takes in a check of `backend`. Returns whether it changes where clients may go.
-    pub fn report(&mut self, backend: &Backend, report: CheckReport, now: Instant) -> bool {
-        let is_checked = |member: &&mut Member| {
-            member.config.name == backend.name && member.config.address == backend.address
-        };
-        let Some(member) = self.members.iter_mut().find(is_checked) else {
-            return false;
-        };
-        let before = &member.report;
-        let changed = (before.health, before.address) != (report.health, report.address);
-        if report.health == Health::Ready
-            && !matches!(before.health, Health::Ready | Health::Unchecked)
-        {
-            member.recovered_at = Some(now);
+    /// Takes in a check of `backend`.
+    pub fn report(&self, backend: &Backend, report: CheckReport, now: Instant) {
+        let mut balancer = lock(&self.balancer);
+        let has_changed = balancer.report(backend, report, now);
+        if let Some(capacity) = balancer.capacity() {
+            publish(&self.capacity, Some(capacity));
         }
-        let replaced = member.move_to(report.address);
-        self.retired.extend(replaced.map(Retired::from));
-        member.report = report;
-        member.reported_at = Some(now);
-        changed
-    }
-
-    /// Stops dialling `address`, until a check reports it.
-    pub fn forget_address(&mut self, address: SocketAddr) {
-        for member in &mut self.members {
-            member.target.take_if(|target| target.address == address);
+        if has_changed {
+            self.publish_change(&balancer);
         }
     }
 
-    /// Returns whether there is such a backend.
-    pub fn set_override(&mut self, name: &str, operator: Override, now: Instant) -> bool {
-        let Some(member) = self.members.iter_mut().find(|one| one.config.name == name) else {
-            return false;
-        };
-        let (was_usable, old_weight) = (member.is_usable(), member.weight());
-        member.operator = operator;
-        if member.is_usable() && !was_usable {
-            member.recovered_at = Some(now);
-        }
-        if member.weight() != old_weight {
-            self.members.iter_mut().for_each(|member| member.credit = 0);
-        }
-        true
+    pub fn overrides(&self) -> Overrides {
+        lock(&self.overrides).clone()
     }
 
-    pub fn step(&mut self, now: Instant) -> Step {
-        self.table.prune(PRUNE_LIMIT, now);
-        let mut evictions = Vec::new();
-        let is_draining = self.advance_drains(&mut evictions, now);
-        let rebalancing = self.advance_rebalance(&mut evictions, now);
-        Step {
-            evictions,
-            busy: is_draining || self.rebalancer.remaining() > 0,
-            rebalancing,
-        }
+    /// Records what an operator on `node` asked at `wall_ms`, in milliseconds since 1970.
+    pub fn set_override(
+        &self,
+        backend: &str,
+        value: Override,
+        node: &str,
+        wall_ms: u64,
+        now: Instant,
+    ) {
+        let mut overrides = lock(&self.overrides);
+        overrides.set(backend, value, node, wall_ms);
+        self.change(|balancer| balancer.apply(&overrides, now));
     }
 
-    /// What the checks say, whatever operators have asked. `None` until they can say it.
-    pub fn capacity(&self) -> Option<Capacity> {
-        let offer = |member: &Member| match member.report.health {
-            Health::Ready => Capacity::Ready,
-            _ if member.report.answering => Capacity::Answering,
-            _ => Capacity::None,
-        };
-        let best = self.members.iter().map(offer).max().unwrap_or_default();
-        let all_reported = self.members.iter().all(|one| one.reported_at.is_some());
-        (all_reported || best == Capacity::Ready).then_some(best)
+    /// Takes in overrides that were stored, or that a peer has. Returns whether any was news.
+    pub fn merge_overrides(&self, theirs: &Overrides, now: Instant) -> bool {
+        let mut overrides = lock(&self.overrides);
+        let is_news = overrides.merge(theirs);
+        if is_news {
+            self.change(|balancer| balancer.apply(&overrides, now));
+        }
+        is_news
+    }
+
+    /// Returns how many connections it will close, at `rebalance.rate`.
+    pub fn rebalance(&self, now: Instant) -> u64 {
+        self.change(|balancer| balancer.rebalance(now))
+    }
+
+    /// Every connection to the backend called `name`.
+    pub fn evict_all(&self, name: &str) -> Vec<Eviction> {
+        lock(&self.balancer).evict_all(name)
+    }
+
+    /// Advances drains, rebalancing and expiry.
+    pub fn step(&self, now: Instant) -> Step {
+        let mut balancer = lock(&self.balancer);
+        publish(&self.backends, balancer.backend_views());
+        balancer.step(now)
+    }
+
+    /// Runs a data path's decision about one connection, and journals any stick entry it writes.
+    pub fn decide<T>(&self, decide: impl FnOnce(&mut Balancer) -> T) -> T {
+        let mut balancer = lock(&self.balancer);
+        let decision = decide(&mut balancer);
+        let stored = balancer.take_stored();
+        drop(balancer);
+        if let Some(client) = stored {
+            self.journal.stored(client);
+        }
+        decision
+    }
+
+    /// The part of the frontend's status that no data path keeps.
+    pub fn frontend_status(&self) -> FrontendStatus {
+        lock(&self.balancer).frontend_status()
     }
 
     pub fn backend_statuses(&self, now: Instant) -> Vec<BackendStatus> {
-        self.members.iter().map(|one| one.status(now)).collect()
+        lock(&self.balancer).backend_statuses(now)
     }
 
-    /// The part of the frontend's status that is decided here.
-    pub fn frontend_status(&self) -> FrontendStatus {
-        FrontendStatus {
-            connections: self.connections,
-            connections_peak: self.connections_peak,
-            connections_limit: self.max_connections,
-            stick_entries: self.table.count() as u64,
-            stick_size: self.table.size() as u64,
-            rebalance_remaining: self.rebalancer.remaining(),
-            ..FrontendStatus::default()
+    /// The whole stick table, read a page at a time so that no client waits long.
+    pub fn stick_entries(&self, now: Instant) -> Vec<StickEntry> {
+        let page = |start| lock(&self.balancer).stick_table().page(start, PAGE, now);
+        self.named((0..).step_by(PAGE).map_while(page).flatten())
+    }
+
+    /// Takes entries from a peer. They are not journalled.
+    pub fn learn_stick_entries(&self, entries: &[StickEntry], now: Instant) {
+        for page in entries.chunks(PAGE) {
+            let mut balancer = lock(&self.balancer);
+            page.iter().for_each(|entry| balancer.learn(entry, now));
+            drop(balancer);
+            // The lock is not fair: a thread that waits for it needs a moment to take it.
+            std::thread::yield_now();
         }
     }
 
-    pub fn stick_table(&self) -> &StickTable {
-        &self.table
-    }
-
-    pub fn backend_names(&self) -> impl Iterator<Item = (BackendId, &str)> {
-        self.members.iter().map(|one| (one.id, &*one.config.name))
-    }
-
-    /// The client whose stick entry the last call wrote, for the journal.
-    pub fn take_stuck(&mut self) -> Option<IpAddr> {
-        self.last_stuck.take()
-    }
-
-    /// Takes a peer's entry, unless ours is more recent or its backend is unknown here.
-    pub fn learn(&mut self, entry: &StickEntry, now: Instant) {
-        let life = Duration::from_millis(entry.expires_in_ms).min(self.sticky.expire.0);
-        let ours = self.table.get(entry.client, now);
-        let is_stale = ours.is_some_and(|ours| ours.expires_in > life + TRANSIT_ALLOWANCE);
-        let named = self
-            .backend_names()
-            .find(|(_, name)| *name == entry.backend);
-        if let Some((id, _)) = named
-            && self.sticky.enabled
-            && !is_stale
-        {
-            self.table.set(entry.client, id, now + life);
+    /// Empties the journal.
+    pub fn take_changes(&self, now: Instant) -> Changes {
+        let unread = self.journal.take();
+        let look_up = |client| lock(&self.balancer).stick_table().get(client, now);
+        Changes {
+            stick_entries: self.named(unread.stored.into_iter().filter_map(look_up)),
+            opened: unread.opened.into_iter().collect(),
+            closed: unread.closed.into_iter().collect(),
+            overflowed: unread.overflowed,
         }
     }
 
-    fn stick(&mut self, client: IpAddr, backend: BackendId, now: Instant) {
-        if self.sticky.enabled {
-            self.table.set(client, backend, now + self.sticky.expire.0);
-            self.last_stuck = Some(client);
-        }
+    fn named(&self, entries: impl Iterator<Item = TableEntry>) -> Vec<StickEntry> {
+        let balancer = lock(&self.balancer);
+        let names = balancer.backend_names();
+        let names: HashMap<_, String> = names.map(|(id, name)| (id, name.into())).collect();
+        drop(balancer);
+        let name = |entry: TableEntry| {
+            Some(StickEntry {
+                client: entry.client,
+                backend: names.get(&entry.backend)?.clone(),
+                expires_in_ms: entry.expires_in.as_millis() as u64,
+            })
+        };
+        entries.filter_map(name).collect()
     }
 
-    fn index_of(&self, id: BackendId) -> Option<usize> {
-        self.members.iter().position(|member| member.id == id)
+    fn change<T>(&self, change: impl FnOnce(&mut Balancer) -> T) -> T {
+        let mut balancer = lock(&self.balancer);
+        let result = change(&mut balancer);
+        self.publish_change(&balancer);
+        result
     }
 
-    fn member(&self, id: BackendId) -> Option<&Member> {
-        self.index_of(id).map(|index| &self.members[index])
+    /// Called under the lock, so that an older state can't overtake a newer one.
+    fn publish_change(&self, balancer: &Balancer) {
+        publish(&self.backends, balancer.backend_views());
+        self.changes.send_replace(());
     }
+}
+
+fn publish<T: PartialEq>(channel: &watch::Sender<T>, value: T) {
+    channel.send_if_modified(|current| std::mem::replace(current, value) != *current);
 }

@@ -14,20 +14,20 @@ use slab::Slab;
 use super::BackendId;
 
 /// A slab key plus one, so that an empty bucket is all zeroes.
-type Link = Option<NonZeroU32>;
+type Index = Option<NonZeroU32>;
 
-struct Entry {
+struct Record {
     client: Ipv6Addr,
     backend: BackendId,
     /// Milliseconds after the table's epoch: half the size of an `Instant`.
     expires: u64,
-    next_in_bucket: Link,
-    older: Link,
-    newer: Link,
+    next_in_bucket: Index,
+    older: Index,
+    newer: Index,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Stuck {
+pub struct TableEntry {
     pub client: IpAddr,
     pub backend: BackendId,
     pub expires_in: Duration,
@@ -37,14 +37,14 @@ pub struct StickTable {
     size: usize,
     epoch: Instant,
     hasher: RandomState,
-    buckets: Vec<Link>,
-    entries: Slab<Entry>,
-    oldest: Link,
-    newest: Link,
+    buckets: Vec<Index>,
+    entries: Slab<Record>,
+    oldest: Index,
+    newest: Index,
 }
 
-fn key(link: NonZeroU32) -> usize {
-    link.get() as usize - 1
+fn key(index: NonZeroU32) -> usize {
+    index.get() as usize - 1
 }
 
 fn widen(client: IpAddr) -> Ipv6Addr {
@@ -76,7 +76,7 @@ impl StickTable {
         self.entries.len()
     }
 
-    pub fn get(&self, client: IpAddr, now: Instant) -> Option<Stuck> {
+    pub fn get(&self, client: IpAddr, now: Instant) -> Option<TableEntry> {
         self.unexpired(&self.entries[key(self.find(widen(client))?)], now)
     }
 
@@ -88,7 +88,7 @@ impl StickTable {
             self.remove(replaced);
         }
         let bucket = self.bucket(client);
-        let added = self.entries.insert(Entry {
+        let added = self.entries.insert(Record {
             client,
             backend,
             expires: self.millis(expires),
@@ -123,10 +123,10 @@ impl StickTable {
     pub fn resize(&mut self, size: usize, now: Instant) {
         let old = std::mem::replace(self, Self::new(size, now));
         let mut next = old.oldest;
-        while let Some(link) = next {
-            let entry = &old.entries[key(link)];
-            if let Some(stuck) = old.unexpired(entry, now) {
-                self.set(stuck.client, stuck.backend, now + stuck.expires_in);
+        while let Some(index) = next {
+            let entry = &old.entries[key(index)];
+            if let Some(live) = old.unexpired(entry, now) {
+                self.set(live.client, live.backend, now + live.expires_in);
             }
             next = entry.newer;
         }
@@ -134,15 +134,15 @@ impl StickTable {
 
     /// The entries in `length` places from `start`, or `None` past the table's end. An entry
     /// keeps its place when it is refreshed, so a reader may let go of the table between pages.
-    pub fn page(&self, start: usize, length: usize, now: Instant) -> Option<Vec<Stuck>> {
+    pub fn page(&self, start: usize, length: usize, now: Instant) -> Option<Vec<TableEntry>> {
         let entries = (start..start + length).filter_map(|place| self.entries.get(place));
         let unexpired = entries.filter_map(|entry| self.unexpired(entry, now));
         (start < self.entries.capacity()).then(|| unexpired.collect())
     }
 
-    fn unexpired(&self, entry: &Entry, now: Instant) -> Option<Stuck> {
+    fn unexpired(&self, entry: &Record, now: Instant) -> Option<TableEntry> {
         let left = entry.expires.saturating_sub(self.millis(now));
-        (left > 0).then(|| Stuck {
+        (left > 0).then(|| TableEntry {
             client: entry.client.to_canonical(),
             backend: entry.backend,
             expires_in: Duration::from_millis(left),
@@ -158,19 +158,22 @@ impl StickTable {
     }
 
     fn chain(&self, bucket: usize) -> impl Iterator<Item = NonZeroU32> {
-        let next = |link: &NonZeroU32| self.entries[key(*link)].next_in_bucket;
+        let next = |index: &NonZeroU32| self.entries[key(*index)].next_in_bucket;
         std::iter::successors(self.buckets[bucket], next)
     }
 
-    fn find(&self, client: Ipv6Addr) -> Link {
+    fn find(&self, client: Ipv6Addr) -> Index {
         self.chain(self.bucket(client))
-            .find(|link| self.entries[key(*link)].client == client)
+            .find(|index| self.entries[key(*index)].client == client)
     }
 
-    fn remove(&mut self, link: NonZeroU32) {
-        let bucket = self.bucket(self.entries[key(link)].client);
-        let before = self.chain(bucket).take_while(|other| *other != link).last();
-        let entry = self.entries.remove(key(link));
+    fn remove(&mut self, index: NonZeroU32) {
+        let bucket = self.bucket(self.entries[key(index)].client);
+        let before = self
+            .chain(bucket)
+            .take_while(|other| *other != index)
+            .last();
+        let entry = self.entries.remove(key(index));
         match before {
             Some(before) => self.entries[key(before)].next_in_bucket = entry.next_in_bucket,
             None => self.buckets[bucket] = entry.next_in_bucket,

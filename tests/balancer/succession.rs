@@ -1,13 +1,16 @@
-//! What the relay offers the election and the peers.
+//! What the pool and the relay offer the election and the peers.
 
 use std::io::ErrorKind;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use kubeha_lb::config::{Backend, Config, OneOrMany};
-use kubeha_lb::datapath::relay::{Entry, Listeners, Proxy};
-use kubeha_lb::model::{ClientConnection, StickEntry};
+use kubeha_lb::datapath::DataPath;
+use kubeha_lb::datapath::relay::{self, Ingress, Listeners, Relay};
+use kubeha_lb::model::{Capacity, CheckReport, ClientConnection, Health, StickEntry};
+use kubeha_lb::pool::{self, HEARTBEAT, Pool};
 use lab::{Host, eventually};
 
 use super::rig::{self, NAMES, SERVICE, Server, Session, backend_address, client_address};
@@ -16,7 +19,8 @@ const VIP: IpAddr = IpAddr::V4(Ipv4Addr::new(127, 0, 3, 1));
 const AT_VIP: SocketAddr = SocketAddr::new(VIP, 8443);
 
 struct Embedded {
-    proxy: Proxy,
+    pool: Arc<Pool>,
+    relay: Relay,
     host: Host,
     _servers: [Server; 2],
 }
@@ -26,7 +30,6 @@ fn config() -> Config {
     let mut config = Config {
         vip: OneOrMany(vec![VIP.into()]),
         backends: vec![backend(0), backend(1)],
-        threads: Some(2),
         max_connections: 8,
         ..Config::default()
     };
@@ -37,9 +40,20 @@ fn config() -> Config {
 impl Embedded {
     fn start() -> Self {
         let (host, config) = (rig::lone_host(), config());
-        let proxy = host.run(|| Proxy::start(Listeners::open(&config, Entry::Port)?, &config));
+        let pool = Arc::new(Pool::new(&pool::Settings::for_api(&config), Instant::now()));
+        let relay = host.run(|| {
+            let listeners = Listeners::open(&config, Ingress::Port)?;
+            Relay::start(
+                listeners,
+                pool.clone(),
+                relay::Settings::for_api(&config),
+                Some(2),
+                None,
+            )
+        });
         Self {
-            proxy: proxy.unwrap(),
+            pool,
+            relay: relay.unwrap(),
             _servers: [0, 1].map(|index| Server::named(&host, index)),
             host,
         }
@@ -57,44 +71,44 @@ impl Embedded {
 #[test]
 fn the_journal_tells_of_the_vips_clients_and_of_stick_entries() {
     let node = Embedded::start();
-    node.proxy.set_journalling(true);
-    assert_eq!(node.proxy.changed().now_or_never(), None);
+    node.pool.journal.set_enabled(true);
+    assert_eq!(node.pool.journal.wait().now_or_never(), None);
     let (at_vip, _elsewhere) = (node.open(1, AT_VIP), node.open(2, SERVICE));
     let connection = ClientConnection {
         client: at_vip.stream.local_addr().unwrap(),
         service: AT_VIP,
     };
-    assert_eq!(node.proxy.changed().now_or_never(), Some(()));
-    let changes = node.proxy.take_changes();
+    assert_eq!(node.pool.journal.wait().now_or_never(), Some(()));
+    let changes = node.pool.take_changes(Instant::now());
     let stuck: Vec<_> = changes
-        .stuck
+        .stick_entries
         .iter()
         .map(|one| (one.client, &*one.backend))
         .collect();
     assert_eq!(stuck, [(client_address(1), "a"), (client_address(2), "b")]);
     assert_eq!(changes.opened, [connection]);
-    assert_eq!(node.proxy.client_connections(), [connection]);
+    assert_eq!(node.pool.journal.connections(), [connection]);
 
     drop(at_vip);
     eventually("the close is told", || {
-        node.proxy.take_changes().closed == [connection]
+        node.pool.take_changes(Instant::now()).closed == [connection]
     });
-    assert_eq!(node.proxy.client_connections(), []);
+    assert_eq!(node.pool.journal.connections(), []);
 }
 
 #[test]
 fn a_peers_entries_steer_clients_and_are_not_told_again() {
     let node = Embedded::start();
-    node.proxy.set_journalling(true);
+    node.pool.journal.set_enabled(true);
     let entry = |number: u32| StickEntry {
         client: (0x7f00_0200 + number).to_be_bytes().into(),
         backend: "b".into(),
         expires_in_ms: 600_000,
     };
-    node.proxy
-        .learn_stick_entries((0..3000).map(entry).collect());
-    assert!(node.proxy.take_changes().is_empty());
-    assert_eq!(node.proxy.stick_entries().len(), 3000);
+    let entries: Vec<_> = (0..3000).map(entry).collect();
+    node.pool.learn_stick_entries(&entries, Instant::now());
+    assert!(node.pool.take_changes(Instant::now()).is_empty());
+    assert_eq!(node.pool.stick_entries(Instant::now()).len(), 3000);
     assert_eq!(node.open(1, AT_VIP).backend, 'b');
 }
 
@@ -106,8 +120,8 @@ fn a_departing_vips_clients_are_reset_queued_ones_too_and_no_others() {
     let waiting: Vec<_> = (9..=20)
         .map(|client| node.connect(client, AT_VIP))
         .collect();
-    node.proxy.reset_clients(&[VIP]).blocking_recv().unwrap();
-    assert_eq!(node.proxy.client_connections(), []);
+    node.relay.client_resetter()().blocking_recv().unwrap();
+    assert_eq!(node.pool.journal.connections(), []);
     assert!(
         relayed
             .iter()
@@ -129,25 +143,42 @@ fn a_departing_vips_clients_are_reset_queued_ones_too_and_no_others() {
 #[test]
 fn an_idle_relay_shows_progress_and_no_capacity_before_its_checks() {
     let node = Embedded::start();
-    let (watchdog, start) = (node.proxy.watchdog(), std::time::Instant::now());
-    let mut checks =
-        (0..).map(|count| watchdog.is_stalled(start + kubeha_lb::pool::HEARTBEAT * count));
+    let (watchdog, start) = (&node.pool.watchdog, Instant::now());
+    let mut checks = (0..).map(|count| watchdog.is_stalled(start + HEARTBEAT * count));
     for _ in 0..2 {
         assert!(checks.by_ref().take(10_000).any(|is_stalled| is_stalled));
         eventually("every worker turns", || checks.next() == Some(false));
     }
-    assert_eq!(node.proxy.capacity(), None);
+    assert_eq!(*node.pool.capacity().borrow(), None);
 }
 
 #[test]
 fn a_second_instance_or_a_foreign_address_is_refused_with_the_fix() {
     let node = Embedded::start();
     let error = |config: &Config| {
-        let opened = node.host.run(|| Listeners::open(config, Entry::Port));
+        let opened = node.host.run(|| Listeners::open(config, Ingress::Port));
         opened.err().unwrap().to_string()
     };
     assert!(error(&config()).contains("port 8443 is already in use; stop what listens"));
     let mut foreign = config();
     foreign.listen_address = "192.0.2.77".parse().unwrap();
     assert!(error(&foreign).contains("correct `listenAddress`"));
+}
+
+#[test]
+fn a_pool_publishes_a_check_that_changes_it_and_no_other() {
+    let (config, now) = (config(), Instant::now());
+    let pool = Pool::new(&pool::Settings::for_api(&config), now);
+    let (mut changes, backends, capacity) = (pool.changes(), pool.backends(), pool.capacity());
+    let ready = CheckReport {
+        address: Some(backend_address(0)),
+        health: Health::Ready,
+        ..CheckReport::default()
+    };
+    pool.report(&config.backends[0], ready.clone(), now);
+    assert_eq!(backends.borrow()["a"].health, Health::Ready);
+    assert_eq!(*capacity.borrow(), Some(Capacity::Ready));
+    assert!(changes.borrow_and_update().has_changed());
+    pool.report(&config.backends[0], ready, now);
+    assert!(!changes.has_changed().unwrap());
 }

@@ -3,12 +3,14 @@
 
 use base64::Engine;
 use kubeha_lb::config::Secret;
+use kubeha_lb::model::ClientUpdate;
 use kubeha_lb::model::{
     AdminState, BackendView, Capacity, ClientConnection, Health, NodeView, Override, Role,
     StickEntry,
 };
 use kubeha_lb::peers::wire::{self, Frame};
-use kubeha_lb::peers::{Event, Keys, Message, Overrides};
+use kubeha_lb::peers::{Event, Keys, Message};
+use kubeha_lb::pool::Overrides;
 use serde_json::Value;
 
 use super::support::*;
@@ -66,16 +68,16 @@ fn recorded_events() -> Vec<Event> {
     };
     let messages = [
         Message::Overrides(overrides),
-        Message::Stuck(vec![StickEntry {
+        Message::StickEntries(vec![StickEntry {
             client: [198, 51, 100, 7].into(),
             backend: "cp1".into(),
             expires_in_ms: 1_800_000,
         }]),
-        Message::Clients {
+        Message::Clients(ClientUpdate {
             replace: true,
             opened: vec![connection("198.51.100.7:40000", "192.0.2.100:8443")],
             closed: vec![connection("[2001:db8::7]:40001", "[2001:db8::100]:8443")],
-        },
+        }),
         Message::CloseConnections {
             backend: "cp1".into(),
         },
@@ -86,7 +88,7 @@ fn recorded_events() -> Vec<Event> {
         },
         Message::StepDown { to: None },
     ];
-    let mut events = vec![up("cp99"), Event::View("cp99".into(), view)];
+    let mut events = vec![up("cp99"), Event::View(peer("cp99"), view)];
     events.extend(messages.map(|message| from("cp99", message)));
     events.push(down("cp99", false));
     events

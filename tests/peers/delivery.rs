@@ -1,4 +1,5 @@
 use kubeha_lb::config;
+use kubeha_lb::model::ClientUpdate;
 use kubeha_lb::model::{Channel, NodeView, Role};
 use kubeha_lb::peers::{self, Event, Listener, Message, Peers};
 use tokio::sync::mpsc;
@@ -39,13 +40,13 @@ async fn a_new_peer_gets_only_the_latest_view_and_then_each_change() {
     assert_eq!(cp12.next().await, up("cp11"));
     assert_eq!(
         cp12.next().await,
-        Event::View("cp11".into(), view(Role::Backup))
+        Event::View(peer("cp11"), view(Role::Backup))
     );
 
     cp11.peers.publish(view(Role::Holder));
     assert_eq!(
         cp12.next().await,
-        Event::View("cp11".into(), view(Role::Holder))
+        Event::View(peer("cp11"), view(Role::Holder))
     );
     assert_eq!(cp12.status("cp11").view, Some(view(Role::Holder)));
 }
@@ -73,25 +74,25 @@ async fn full_tables_arrive_whole_and_an_urgent_message_overtakes_them() {
     let (cp11, mut cp12) = lan.pair().await;
     let table = stick_table(204_800);
     let (opened, closed) = (connections(0..50_000), connections(100..400));
-    cp11.peers.broadcast(Message::Stuck(table.clone()));
-    cp11.peers.broadcast(Message::Clients {
+    cp11.peers.broadcast(Message::StickEntries(table.clone()));
+    cp11.peers.broadcast(Message::Clients(ClientUpdate {
         replace: true,
         opened: opened.clone(),
         closed: closed.clone(),
-    });
+    }));
 
     let (mut got_table, mut got_opened, mut got_closed) = (vec![], vec![], vec![]);
     let (mut asked_at, mut answered_at) = (None, None);
     while got_closed.len() < closed.len() {
         match cp12.next().await {
-            Event::Message(_, Message::Stuck(piece)) => got_table.extend(piece),
+            Event::Message(_, Message::StickEntries(piece)) => got_table.extend(piece),
             Event::Message(
                 _,
-                Message::Clients {
+                Message::Clients(ClientUpdate {
                     replace,
                     opened,
                     closed,
-                },
+                }),
             ) => {
                 assert_eq!(replace, got_opened.is_empty(), "only the first replaces");
                 got_opened.extend(opened);
@@ -114,11 +115,11 @@ async fn full_tables_arrive_whole_and_an_urgent_message_overtakes_them() {
 async fn an_empty_list_still_replaces_the_last() {
     let lan = Lan::new();
     let (cp11, mut cp12) = lan.pair().await;
-    let nobody = Message::Clients {
+    let nobody = Message::Clients(ClientUpdate {
         replace: true,
         opened: vec![],
         closed: vec![],
-    };
+    });
     cp11.peers.broadcast(nobody.clone());
     assert_eq!(cp12.next().await, from("cp11", nobody));
 }

@@ -22,7 +22,7 @@ async fn a_frame_at_the_limit_passes_and_a_longer_one_ends_the_connection() {
 #[tokio::test]
 async fn a_peer_that_falls_behind_is_dropped_so_that_it_starts_afresh() {
     for (message, fits) in [
-        (Message::Stuck(stick_table(1000)), 400),
+        (Message::StickEntries(stick_table(1000)), 400),
         (Message::Rebalance, 1024),
     ] {
         let lan = Lan::new();
@@ -43,7 +43,8 @@ async fn a_goodbye_follows_a_frame_that_was_cut_short() {
     let lan = Lan::new();
     let mut cp11 = lan.start(11, &[11]);
     let mut peer = Scripted::join(&lan, &mut cp11, 11).await;
-    cp11.peers.broadcast(Message::Stuck(stick_table(50_000)));
+    cp11.peers
+        .broadcast(Message::StickEntries(stick_table(50_000)));
     assert_eq!(cp11.next().await, down("cp99", false));
     assert!(peer.goodbye().await.contains("silent"));
 }

@@ -1,6 +1,8 @@
+use futures_util::FutureExt;
 use kubeha_lb::model::{AdminState, Override};
+use kubeha_lb::peers::Message;
 use kubeha_lb::peers::wire::{self, Frame};
-use kubeha_lb::peers::{MAX_OVERRIDES, Message, Overrides};
+use kubeha_lb::pool::{MAX_OVERRIDES, Overrides};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -67,7 +69,9 @@ fn the_oldest_is_forgotten_and_the_largest_map_fits_a_frame() {
         (UNDRAIN, DRAIN)
     );
     let frame = Frame::Message(Message::Overrides(overrides));
-    assert_eq!(wire::decode_stream(&wire::encode(&frame)), [frame]);
+    let bytes = wire::encode(&frame);
+    let read = wire::read(&mut &bytes[..]).now_or_never();
+    assert_eq!(read.unwrap().unwrap(), Ok(Some(frame)));
 }
 
 fn history() -> impl Strategy<Value = Overrides> {

@@ -1,6 +1,7 @@
 //! Every rollout makes the nodes' lists differ for a while.
 
 use kubeha_lb::model::Channel;
+use kubeha_lb::peers::Event;
 
 use super::support::*;
 
@@ -43,7 +44,7 @@ async fn a_readdressed_node_keeps_its_name() {
     let mut cp12 = Node::start(moved.clone());
     assert_eq!(
         (cp11.next().await, cp12.next().await),
-        (up("cp12"), up("cp11"))
+        (Event::Up(peer_at("cp12", 22)), up("cp11"))
     );
     assert_eq!(cp11.status("cp12").address, address(22));
 
@@ -60,7 +61,7 @@ async fn a_renamed_node_is_shown_once_under_its_new_name() {
     cp12.settings.nodes[1].name = "master-b".into();
     cp12.peers.reconfigure(cp12.settings.clone());
     assert_eq!(cp11.next().await, down("cp12", false));
-    assert_eq!(cp11.next().await, up("master-b"));
+    assert_eq!(cp11.next().await, Event::Up(peer_at("master-b", 12)));
     assert_eq!(names(&cp11), [("master-b".into(), Channel::Up)]);
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use kubeha_lb::config::{self, Secret};
 use kubeha_lb::model::{ClientConnection, PeerStatus, StickEntry};
 use kubeha_lb::peers::wire::{self, Frame, Hello};
-use kubeha_lb::peers::{Event, Keys, Listener, Message, Peers, Settings};
+use kubeha_lb::peers::{Event, Keys, Listener, Message, PeerId, Peers, Settings};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::sync::mpsc;
@@ -92,6 +92,13 @@ impl Node {
             .unwrap()
     }
 
+    fn id(&self) -> PeerId {
+        let name = self.settings.me.clone();
+        let me = self.settings.nodes.iter().find(|node| node.name == name);
+        let address = me.unwrap().address.0;
+        PeerId { name, address }
+    }
+
     pub fn status(&self, name: &str) -> PeerStatus {
         let mut statuses = self.peers.statuses().into_iter();
         statuses.find(|peer| peer.name == name).unwrap()
@@ -108,22 +115,34 @@ pub async fn assert_undisturbed(a: &mut Node, b: &mut Node) {
     for _ in 0..2 {
         assert!(a.peers.send(&b.settings.me, Message::Rebalance));
         assert!(b.peers.send(&a.settings.me, Message::Rebalance));
-        assert_eq!(a.next().await, from(&b.settings.me, Message::Rebalance));
-        assert_eq!(b.next().await, from(&a.settings.me, Message::Rebalance));
+        assert_eq!(a.next().await, Event::Message(b.id(), Message::Rebalance));
+        assert_eq!(b.next().await, Event::Message(a.id(), Message::Rebalance));
+    }
+}
+
+/// `cp{n}`, at 127.0.0.n.
+pub fn peer(name: &str) -> PeerId {
+    peer_at(name, name.trim_start_matches("cp").parse().unwrap())
+}
+
+pub fn peer_at(name: &str, host: u8) -> PeerId {
+    PeerId {
+        name: name.into(),
+        address: address(host),
     }
 }
 
 pub fn up(name: &str) -> Event {
-    Event::Up(name.into())
+    Event::Up(peer(name))
 }
 
 pub fn down(name: &str, closed: bool) -> Event {
-    let name = name.into();
-    Event::Down { name, closed }
+    let peer = peer(name);
+    Event::Down { peer, closed }
 }
 
 pub fn from(name: &str, message: Message) -> Event {
-    Event::Message(name.into(), message)
+    Event::Message(peer(name), message)
 }
 
 pub async fn eventually(what: &str, mut holds: impl FnMut() -> bool) {

@@ -5,15 +5,15 @@ use std::time::Instant;
 
 use rustix::event::epoll::EventFlags;
 
+use super::client::{ClientSocket, Served, reset_on_close};
 use super::context::{Context, Leg};
 use super::dial::Dial;
-use super::duplex::Relay;
-use super::ending::Ending;
-use super::visitor::{Served, Visitor, reset_on_close};
+use super::duplex::Duplex;
+use super::ending::{Ending, Need};
 use crate::pool::Target;
 
 pub(super) struct Connection {
-    pub visitor: Visitor,
+    pub client: ClientSocket,
     phase: Phase,
     /// Its entry among the worker's timers.
     pub timer: Option<Instant>,
@@ -23,22 +23,14 @@ pub(super) struct Connection {
 
 enum Phase {
     Dialling(Dial),
-    Relaying(Relay),
-}
-
-/// What a connection needs next.
-pub(super) enum Need {
-    Events,
-    WakeAt(Instant),
-    AnotherTurn,
-    End(Ending),
+    Relaying(Duplex),
 }
 
 impl Connection {
-    pub fn new(visitor: Visitor, slot: usize, target: Arc<Target>, context: &Context) -> Self {
+    pub fn new(client: ClientSocket, slot: usize, target: Arc<Target>, context: &Context) -> Self {
         Self {
-            phase: Phase::Dialling(Dial::start(visitor.client, slot, target, context)),
-            visitor,
+            phase: Phase::Dialling(Dial::start(client.kind, slot, target, context)),
+            client,
             timer: None,
             awaits_turn: false,
         }
@@ -46,13 +38,13 @@ impl Connection {
 
     pub fn note(&mut self, leg: Leg, events: EventFlags, context: &Context) {
         match &mut self.phase {
-            _ if leg == Leg::CLIENT => self.visitor.side.note(events),
-            Phase::Relaying(relay) if leg == relay.leg => relay.backend.note(events),
+            _ if leg == Leg::CLIENT => self.client.side.note(events),
+            Phase::Relaying(duplex) if leg == duplex.leg => duplex.backend.note(events),
             // The last word of an attempt that lost its race.
             Phase::Relaying(_) => {}
             Phase::Dialling(dial) => {
                 if let Some(winner) = dial.on_event(leg, events, context) {
-                    self.phase = Phase::Relaying(Relay::new(winner, context.now));
+                    self.phase = Phase::Relaying(Duplex::new(winner, context.now));
                 }
             }
         }
@@ -61,8 +53,8 @@ impl Connection {
     /// Does whatever the events so far and the time allow.
     pub fn advance(&mut self, scratch: &mut [u8], context: &Context) -> Need {
         match &mut self.phase {
-            Phase::Relaying(relay) => relay.advance(&mut self.visitor.side, scratch, context),
-            Phase::Dialling(_) if self.visitor.side.failed => Need::End(Ending::ClientReset),
+            Phase::Relaying(duplex) => duplex.advance(&mut self.client.side, scratch, context),
+            Phase::Dialling(_) if self.client.side.failed => Need::End(Ending::ClientReset),
             Phase::Dialling(dial) => {
                 dial.advance(context);
                 let rejected = |rejection| Need::End(Ending::Rejected(rejection));
@@ -72,40 +64,46 @@ impl Connection {
     }
 
     pub fn is_relayed_to(&self, target: &Arc<Target>) -> bool {
-        matches!(&self.phase, Phase::Relaying(relay) if Arc::ptr_eq(&relay.target, target))
+        matches!(&self.phase, Phase::Relaying(duplex) if Arc::ptr_eq(&duplex.target, target))
     }
 
     pub fn last_active(&self) -> Option<Instant> {
         match &self.phase {
             Phase::Dialling(_) => None,
-            Phase::Relaying(relay) => Some(relay.last_active),
+            Phase::Relaying(duplex) => Some(duplex.last_active),
         }
     }
 
     /// Returns false while there is no backend socket yet.
     pub fn enable_keepalive(&mut self) -> bool {
-        let Phase::Relaying(relay) = &mut self.phase else {
+        let Phase::Relaying(duplex) = &mut self.phase else {
             return false;
         };
-        relay.enable_keepalive();
+        duplex.enable_keepalive();
         true
     }
 
     pub fn end(self, ending: Ending, context: &Context) {
-        let (settings, shared, client) = (&context.settings, &context.shared, self.visitor.client);
+        let (shared, kind) = (&context.shared, self.client.kind);
+        let close = |served: Served| {
+            let (settings, journal) = (&context.settings, &shared.pool.journal);
+            self.client
+                .close(ending, served, settings, &shared.counters, journal);
+        };
         match self.phase {
             Phase::Dialling(mut dial) => {
                 dial.cancel(context);
-                shared.decide(|balancer| balancer.depart(client, None));
-                self.visitor
-                    .leave(ending, Served::default(), settings, shared);
+                shared.pool.decide(|balancer| balancer.depart(kind, None));
+                close(Served::default());
             }
-            Phase::Relaying(relay) => {
-                shared.decide(|balancer| balancer.depart(client, Some(relay.target.id)));
+            Phase::Relaying(duplex) => {
+                shared
+                    .pool
+                    .decide(|balancer| balancer.depart(kind, Some(&duplex.target)));
                 if !ending.is_orderly() {
-                    reset_on_close(&relay.backend.socket);
+                    reset_on_close(&duplex.backend.socket);
                 }
-                self.visitor.leave(ending, relay.served(), settings, shared);
+                close(duplex.served());
             }
         }
         shared.wake_queue();

@@ -7,7 +7,8 @@ use std::time::Instant;
 use rustix::event::epoll::{self, EventData};
 use socket2::Socket;
 
-use super::shared::{Settings, Shared};
+use super::settings::Settings;
+use super::shared::Shared;
 use super::side::Side;
 
 pub(super) struct Context {
@@ -36,19 +37,19 @@ impl Leg {
 
 /// What an event is about.
 pub(super) enum Token {
-    Bell,
-    Door,
+    Waker,
+    Listener,
     Connection { slot: usize, leg: Leg },
 }
 
-const BELL: u64 = u64::MAX;
-const DOOR: u64 = u64::MAX - 1;
+const WAKER: u64 = u64::MAX;
+const LISTENER: u64 = u64::MAX - 1;
 
 impl From<Token> for EventData {
     fn from(token: Token) -> Self {
         Self::new_u64(match token {
-            Token::Bell => BELL,
-            Token::Door => DOOR,
+            Token::Waker => WAKER,
+            Token::Listener => LISTENER,
             Token::Connection { slot, leg } => (slot as u64) << u16::BITS | u64::from(leg.0),
         })
     }
@@ -57,8 +58,8 @@ impl From<Token> for EventData {
 impl From<EventData> for Token {
     fn from(data: EventData) -> Self {
         match data.u64() {
-            BELL => Self::Bell,
-            DOOR => Self::Door,
+            WAKER => Self::Waker,
+            LISTENER => Self::Listener,
             bits => Self::Connection {
                 slot: (bits >> u16::BITS) as usize,
                 leg: Leg(bits as u16),

@@ -71,13 +71,13 @@ impl Dial {
         if events.intersects(EventFlags::ERR | EventFlags::HUP) {
             let error = attempt.side.socket.take_error().ok().flatten();
             let error = error.map_or(ConnectError::Refused, |error| classify(&error));
-            self.fail(attempt.target.id, error, context);
+            self.fail(&attempt.target, error, context);
             self.advance(context);
             return None;
         }
         attempt.side.note(events);
         self.cancel(context);
-        context.shared.decide(|balancer| {
+        context.shared.pool.decide(|balancer| {
             balancer.connected(self.client, attempt.target.id, &self.failed, context.now);
         });
         Some(attempt)
@@ -88,14 +88,16 @@ impl Dial {
         let now = context.now;
         while let Some(index) = self.pending.iter().position(|one| one.deadline <= now) {
             let late = self.pending.remove(index);
-            self.fail(late.target.id, ConnectError::Timeout, context);
+            self.fail(&late.target, ConnectError::Timeout, context);
         }
         while self.next_attempt.take_if(|due| *due <= now).is_some()
             && self.tried.len() <= context.settings.retries
         {
             let pending = self.pending.first().map(|attempt| attempt.target.id);
             let shared = &context.shared;
-            match shared.decide(|pool| pool.choose_another(self.client, &self.tried, pending, now))
+            match shared
+                .pool
+                .decide(|balancer| balancer.choose_another(self.client, &self.tried, pending, now))
             {
                 Choice::Backend(target) => self.attempt(target, context),
                 Choice::Full if now < self.patience => self.next_attempt = Some(now + RACE_DELAY),
@@ -108,10 +110,10 @@ impl Dial {
     /// Gives up the attempts that are still running.
     pub fn cancel(&mut self, context: &Context) {
         for attempt in self.pending.drain(..) {
-            let id = attempt.target.id;
             context
                 .shared
-                .decide(|balancer| balancer.abandon(self.client, id, None));
+                .pool
+                .decide(|balancer| balancer.abandon(self.client, &attempt.target, None));
             context.shared.wake_queue();
         }
     }
@@ -129,7 +131,7 @@ impl Dial {
                     deadline: context.now + context.settings.connect_timeout,
                 });
             }
-            Err(error) => self.fail(target.id, classify(&error), context),
+            Err(error) => self.fail(&target, classify(&error), context),
         }
     }
 
@@ -152,13 +154,15 @@ impl Dial {
         Ok(socket)
     }
 
-    fn fail(&mut self, backend: BackendId, error: ConnectError, context: &Context) {
+    fn fail(&mut self, target: &Target, error: ConnectError, context: &Context) {
         let shared = &context.shared;
-        shared.decide(|balancer| balancer.abandon(self.client, backend, Some(error)));
+        shared
+            .pool
+            .decide(|balancer| balancer.abandon(self.client, target, Some(error)));
         shared.wake_queue();
         match error {
             ConnectError::Local => self.rejection = Rejection::OutOfResources,
-            _ => self.failed.push(backend),
+            _ => self.failed.push(target.id),
         }
         self.next_attempt = Some(context.now);
     }

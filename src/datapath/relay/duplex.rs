@@ -4,18 +4,17 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
-use super::connection::Need;
+use super::client::Served;
 use super::context::{Context, Leg};
 use super::dial::Attempt;
-use super::ending::Ending;
+use super::ending::{Ending, Need};
 use super::flow::Flow;
 use super::gather::{Gathering, Pace};
 use super::listeners::KEEPALIVE;
 use super::side::Side;
-use super::visitor::Served;
 use crate::pool::Target;
 
-pub(super) struct Relay {
+pub(super) struct Duplex {
     pub backend: Side,
     pub target: Arc<Target>,
     pub leg: Leg,
@@ -28,7 +27,7 @@ pub(super) struct Relay {
     has_keepalive: bool,
 }
 
-impl Relay {
+impl Duplex {
     pub fn new(attempt: Attempt, now: Instant) -> Self {
         Self {
             backend: attempt.side,

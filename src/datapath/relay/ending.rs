@@ -1,4 +1,6 @@
-//! Why a client's connection ended.
+//! Why a client's connection ended, or what it needs in order to go on.
+
+use std::time::Instant;
 
 use crate::pool::Cause;
 
@@ -90,4 +92,12 @@ impl Ending {
                 | Self::Evicted(Cause::Drained | Cause::Rebalanced)
         )
     }
+}
+
+/// What a connection needs next.
+pub(super) enum Need {
+    Events,
+    WakeAt(Instant),
+    AnotherTurn,
+    End(Ending),
 }

@@ -19,9 +19,9 @@ pub(super) const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
     .with_interval(Duration::from_secs(10))
     .with_retries(3);
 
-/// How clients reach the proxy.
+/// How clients reach the relay.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Entry {
+pub enum Ingress {
     /// At `listenAddress` and `port`.
     Port,
     /// Through a `tproxy` rule, since the local apiserver has the port.
@@ -30,12 +30,13 @@ pub enum Entry {
 
 pub struct Listeners {
     pub(super) sockets: Vec<Socket>,
-    pub(super) places: Places,
+    pub own: OwnAddresses,
 }
 
 /// Where the listeners are.
-pub(super) struct Places {
-    entry: Entry,
+#[derive(Clone)]
+pub struct OwnAddresses {
+    ingress: Ingress,
     addresses: Vec<SocketAddr>,
     /// The VIPs with the service port, which lead to us or to a node like us.
     services: Vec<SocketAddr>,
@@ -43,11 +44,11 @@ pub(super) struct Places {
 
 impl Listeners {
     /// Binds, and changes nothing else on the host.
-    pub fn open(config: &Config, entry: Entry) -> anyhow::Result<Self> {
+    pub fn open(config: &Config, ingress: Ingress) -> anyhow::Result<Self> {
         let vips = config.vip_addresses();
-        let wanted: Vec<SocketAddr> = match entry {
-            Entry::Port => vec![(config.listen_address.0, config.port).into()],
-            Entry::Transparent => [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()]
+        let wanted: Vec<SocketAddr> = match ingress {
+            Ingress::Port => vec![(config.listen_address.0, config.port).into()],
+            Ingress::Transparent => [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()]
                 .into_iter()
                 .filter(|ip: &IpAddr| vips.iter().any(|vip| vip.is_ipv4() == ip.is_ipv4()))
                 .map(|ip| (ip, 0).into())
@@ -57,30 +58,30 @@ impl Listeners {
         for address in wanted {
             let is_vip = vips.contains(&address.ip());
             let opened =
-                crate::listen::open(address, BACKLOG, |socket| prepare(socket, entry, is_vip));
-            let socket = opened.map_err(|error| explain(address, entry, &error))?;
+                crate::listen::open(address, BACKLOG, |socket| prepare(socket, ingress, is_vip));
+            let socket = opened.map_err(|error| explain(address, ingress, &error))?;
             addresses.extend(socket.local_addr()?.as_socket());
             sockets.push(socket);
         }
         let services = vips.into_iter().map(|vip| (vip, config.port).into());
-        let places = Places {
-            entry,
+        let own = OwnAddresses {
+            ingress,
             addresses,
             services: services.collect(),
         };
-        Ok(Self { sockets, places })
+        Ok(Self { sockets, own })
     }
 
     /// Where the `tproxy` rule must steer clients: one address for each family of VIP.
     pub fn transparent_addresses(&self) -> Vec<SocketAddr> {
-        match self.places.entry {
-            Entry::Port => Vec::new(),
-            Entry::Transparent => self.places.addresses.clone(),
+        match self.own.ingress {
+            Ingress::Port => Vec::new(),
+            Ingress::Transparent => self.own.addresses.clone(),
         }
     }
 }
 
-impl Places {
+impl OwnAddresses {
     /// Whether dialling `address` would reach one of the listeners.
     pub fn contains(&self, address: SocketAddr) -> bool {
         let reaches = |own: &SocketAddr| {
@@ -109,9 +110,9 @@ fn is_local(address: SocketAddr) -> bool {
     ip.is_loopback() || ip.is_unspecified() || source().is_ok_and(|source| source.ip() == ip)
 }
 
-fn prepare(socket: &Socket, entry: Entry, is_vip: bool) -> io::Result<()> {
+fn prepare(socket: &Socket, ingress: Ingress, is_vip: bool) -> io::Result<()> {
     // Both IPv4 options hold for an IPv6 socket too.
-    if entry == Entry::Transparent {
+    if ingress == Ingress::Transparent {
         socket.set_ip_transparent_v4(true)?;
     }
     if is_vip {
@@ -122,26 +123,26 @@ fn prepare(socket: &Socket, entry: Entry, is_vip: bool) -> io::Result<()> {
     socket.set_tcp_keepalive(&KEEPALIVE)
 }
 
-fn explain(address: SocketAddr, entry: Entry, error: &io::Error) -> anyhow::Error {
+fn explain(address: SocketAddr, ingress: Ingress, error: &io::Error) -> anyhow::Error {
     let port = address.port();
-    match (Errno::from_io_error(error), entry) {
+    match (Errno::from_io_error(error), ingress) {
         (Some(Errno::ADDRINUSE), _) => anyhow!(
             "port {port} is already in use; stop what listens there (`ss -ltnp sport = :{port}` \
              names it: haproxy, or another kubeha-lb?), or change `port`"
         ),
-        (Some(Errno::PERM | Errno::ACCESS), Entry::Transparent) => anyhow!(
+        (Some(Errno::PERM | Errno::ACCESS), Ingress::Transparent) => anyhow!(
             "sharing the apiserver's port needs the NET_ADMIN capability; \
              run as root, or add it to the container"
         ),
-        (Some(Errno::PERM | Errno::ACCESS), Entry::Port) => anyhow!(
+        (Some(Errno::PERM | Errno::ACCESS), Ingress::Port) => anyhow!(
             "listening on port {port} is not permitted; add the NET_BIND_SERVICE capability, \
              or set `port` to 1024 or more"
         ),
-        (Some(Errno::ADDRNOTAVAIL), Entry::Port) => anyhow!(
+        (Some(Errno::ADDRNOTAVAIL), Ingress::Port) => anyhow!(
             "this host does not have the address {}; correct `listenAddress`, or leave it out",
             address.ip()
         ),
-        (Some(Errno::ADDRNOTAVAIL), Entry::Transparent) => anyhow!(
+        (Some(Errno::ADDRNOTAVAIL), Ingress::Transparent) => anyhow!(
             "the loopback interface lacks the address {}; bring it up, with that family enabled",
             address.ip()
         ),

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use rustix::pipe::{PipeFlags, fcntl_setpipe_size, pipe_with};
 
 use super::descriptors::Descriptors;
-use super::shared::lock;
+use crate::sync::lock;
 
 const PIPE_BYTES: usize = 1 << 20;
 /// Half of what `fs.pipe-user-pages-soft` allows a user by default. With none free, flows copy.

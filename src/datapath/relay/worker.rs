@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use rustix::buffer::spare_capacity;
@@ -13,13 +13,14 @@ use rustix::io::Errno;
 use slab::Slab;
 use socket2::Socket;
 
-use super::connection::{Connection, Need};
+use super::acceptor::Acceptor;
+use super::client::ClientSocket;
+use super::connection::Connection;
 use super::context::{Context, Leg, Token};
-use super::door::Door;
-use super::ending::{Ending, Rejection};
+use super::ending::{Ending, Need, Rejection};
 use super::flow::SCRATCH_BYTES;
-use super::shared::{Departure, Mailbox, Order, Settings, Shared};
-use super::visitor::Visitor;
+use super::settings::Settings;
+use super::shared::{Command, Mailbox, Shared, VipRelease};
 use crate::pool::{Cause, Client, Eviction, Target};
 
 const EVENTS_PER_TURN: usize = 256;
@@ -27,13 +28,13 @@ const EVENTS_PER_TURN: usize = 256;
 pub(super) struct Worker {
     index: usize,
     context: Context,
-    door: Option<Door>,
+    acceptor: Option<Acceptor>,
     /// Boxed, so that a storm's memory can be freed while a few of its connections live on.
     connections: Slab<Box<Connection>>,
     timers: BTreeSet<(Instant, usize)>,
     /// Slots with more to move than one turn allows.
     unfinished: Vec<usize>,
-    /// Slots filled since the last tidying.
+    /// Slots filled since the last housekeeping.
     recent: Vec<usize>,
     scratch: Vec<u8>,
 }
@@ -46,8 +47,11 @@ impl Worker {
         listeners: Option<Vec<Socket>>,
     ) -> io::Result<Self> {
         let epoll = epoll::create(CreateFlags::CLOEXEC)?;
-        let (bell, events) = (&shared.workers[index].bell, EventFlags::IN | EventFlags::ET);
-        epoll::add(&epoll, bell, Token::Bell.into(), events)?;
+        let (waker, events) = (
+            &shared.workers[index].waker,
+            EventFlags::IN | EventFlags::ET,
+        );
+        epoll::add(&epoll, waker, Token::Waker.into(), events)?;
         let context = Context {
             shared,
             settings,
@@ -56,8 +60,8 @@ impl Worker {
         };
         Ok(Self {
             index,
-            door: listeners
-                .map(|sockets| Door::new(sockets, &context))
+            acceptor: listeners
+                .map(|sockets| Acceptor::new(sockets, &context))
                 .transpose()?,
             context,
             connections: Slab::new(),
@@ -94,12 +98,12 @@ impl Worker {
         if !self.unfinished.is_empty() {
             return Some(Duration::ZERO);
         }
-        let door = self
-            .door
+        let acceptor = self
+            .acceptor
             .as_ref()
-            .and_then(|door| door.deadline(&self.context));
+            .and_then(|acceptor| acceptor.deadline(&self.context));
         let timer = self.timers.first().map(|(due, _)| *due);
-        let deadline = door.into_iter().chain(timer).min()?;
+        let deadline = acceptor.into_iter().chain(timer).min()?;
         // The kernel takes at most 2^31 ms.
         Some((deadline - self.context.now).min(Duration::from_secs(3600)))
     }
@@ -108,11 +112,11 @@ impl Worker {
     fn turn(&mut self, events: &[Event]) {
         self.context.now = Instant::now();
         let unfinished = std::mem::take(&mut self.unfinished);
-        let (mut rang, mut knocked) = (false, false);
+        let (mut was_woken, mut has_callers) = (false, false);
         for event in events {
             match Token::from(event.data) {
-                Token::Bell => rang = true,
-                Token::Door => knocked = true,
+                Token::Waker => was_woken = true,
+                Token::Listener => has_callers = true,
                 Token::Connection { slot, leg } => {
                     if let Some(connection) = self.connections.get_mut(slot) {
                         connection.note(leg, event.flags, &self.context);
@@ -134,33 +138,33 @@ impl Worker {
         {
             self.advance(slot);
         }
-        if rang {
-            for order in self.mailbox().take() {
-                self.obey(order);
+        if was_woken {
+            for command in self.mailbox().take() {
+                self.execute(command);
             }
         }
-        self.use_door(|door, context| door.turn(knocked, context));
+        self.use_acceptor(|acceptor, context| acceptor.turn(has_callers, context));
     }
 
-    fn use_door(&mut self, action: impl FnOnce(&mut Door, &Context)) {
-        if let Some(door) = &mut self.door {
-            action(door, &self.context);
+    fn use_acceptor(&mut self, action: impl FnOnce(&mut Acceptor, &Context)) {
+        if let Some(acceptor) = &mut self.acceptor {
+            action(acceptor, &self.context);
         }
-        while let Some((visitor, target)) = self
-            .door
+        while let Some((client, target)) = self
+            .acceptor
             .as_mut()
-            .and_then(|door| door.admitted.pop_front())
+            .and_then(|acceptor| acceptor.admitted.pop_front())
         {
-            self.serve(visitor, target);
+            self.serve(client, target);
         }
     }
 
-    fn serve(&mut self, visitor: Visitor, target: Arc<Target>) {
+    fn serve(&mut self, client: ClientSocket, target: Arc<Target>) {
         let slot = self.connections.vacant_key();
         let registered = self
             .context
-            .register(&visitor.side.socket, slot, Leg::CLIENT);
-        let connection = Connection::new(visitor, slot, target, &self.context);
+            .register(&client.side.socket, slot, Leg::CLIENT);
+        let connection = Connection::new(client, slot, target, &self.context);
         self.connections.insert(Box::new(connection));
         self.recent.push(slot);
         match registered {
@@ -205,50 +209,47 @@ impl Worker {
         }
     }
 
-    fn obey(&mut self, order: Order) {
-        match order {
-            Order::Serve(visitor, target) => self.serve(visitor, target),
-            Order::Configure(settings) => self.context.settings = settings,
-            Order::Evict(eviction, left) => self.evict(&eviction, &left),
-            Order::ResetClients(departure) => self.reset_clients(&departure),
-            Order::Tidy => self.tidy(),
+    fn execute(&mut self, command: Command) {
+        match command {
+            Command::Serve(client, target) => self.serve(client, target),
+            Command::Configure(settings) => self.context.settings = settings,
+            Command::Evict(eviction) => self.evict(&eviction),
+            Command::ResetClients(release) => self.reset_clients(&release),
+            Command::Housekeeping => self.do_housekeeping(),
         }
     }
 
-    fn evict(&mut self, eviction: &Eviction, left: &AtomicUsize) {
+    fn evict(&mut self, eviction: &Eviction) {
         let (shared, now) = (self.context.shared.clone(), self.context.now);
-        let claim = || {
-            left.try_update(Relaxed, Relaxed, |left| left.checked_sub(1))
-                .is_ok()
-        };
         self.end_where(Ending::Evicted(eviction.cause), |connection| {
-            if left.load(Relaxed) == 0 || !connection.is_relayed_to(&eviction.target) {
+            if eviction.remaining() == 0 || !connection.is_relayed_to(&eviction.target) {
                 return false;
             }
-            match (eviction.cause, connection.visitor.client) {
+            match (eviction.cause, connection.client.kind) {
                 (Cause::Rebalanced, Client::Witness(_)) => false,
                 (Cause::Rebalanced, Client::Regular(ip)) => {
-                    let move_client = || shared.decide(|balancer| balancer.move_client(ip, now));
-                    claim().then(move_client).is_some()
+                    let move_client =
+                        || shared.pool.decide(|balancer| balancer.move_client(ip, now));
+                    eviction.claim_one().then(move_client).is_some()
                 }
-                _ => claim(),
+                _ => eviction.claim_one(),
             }
         });
     }
 
-    /// The door's worker hears first and tells the others, so no client is in transit between.
-    fn reset_clients(&mut self, departure: &Arc<Departure>) {
-        let vips = &departure.vips;
-        if self.door.is_some() {
-            self.use_door(|door, context| door.turn_away(vips, context));
+    /// The acceptor's worker hears first and tells the others, so no client is in transit between.
+    fn reset_clients(&mut self, release: &Arc<VipRelease>) {
+        let vips = &release.vips;
+        if self.acceptor.is_some() {
+            self.use_acceptor(|acceptor, context| acceptor.turn_away(vips, context));
             for other in &self.context.shared.workers[1..] {
-                other.send(Order::ResetClients(departure.clone()));
+                other.send(Command::ResetClients(release.clone()));
             }
         }
-        self.end_where(Ending::VipMoved, |one| one.visitor.dialled(vips).is_some());
+        self.end_where(Ending::VipMoved, |one| one.client.dialled(vips).is_some());
     }
 
-    fn tidy(&mut self) {
+    fn do_housekeeping(&mut self) {
         self.mailbox().heartbeat.beat();
 
         let connections = &mut self.connections;

@@ -60,3 +60,20 @@ fn a_silent_backends_clients_are_reset_once_they_have_somewhere_to_go() {
     pool.set(1, Health::Ready);
     assert_eq!(pool.run(1), [Cause::Silent; 2]);
 }
+
+#[test]
+fn a_drain_goes_by_the_count_of_connections_and_not_by_who_holds_the_target() {
+    let mut pool = Pool::new(&[1, 1], |_| {});
+    pool.open([1]);
+    let _kept = pool.open[0].1.clone();
+    pool.operate("a", AdminState::Drain, None);
+    assert!(pool.balancer.step(pool.now).busy);
+    pool.close("a");
+    assert!(!pool.balancer.step(pool.now).busy);
+
+    pool.open([2]);
+    pool.open.clear();
+    pool.operate("a", AdminState::Enabled, None);
+    pool.operate("b", AdminState::Drain, None);
+    assert!(pool.balancer.step(pool.now).busy);
+}

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use kubeha_lb::config::{Backend, Config};
 use kubeha_lb::model::{AdminState, CheckReport, Health, Override};
-use kubeha_lb::pool::{Balancer, Cause, Choice, Client, Target};
+use kubeha_lb::pool::{Balancer, Cause, Choice, Client, Settings, Target};
 use proptest::test_runner::{Config as Cases, RngSeed};
 
 use crate::balancer::rig::backend_address;
@@ -55,7 +55,7 @@ impl Pool {
         adjust(&mut config);
         let now = Instant::now();
         let mut pool = Self {
-            balancer: Balancer::new(&config, now),
+            balancer: Balancer::new(&Settings::for_api(&config), now),
             config,
             now,
             open: Vec::new(),
@@ -93,7 +93,8 @@ impl Pool {
 
     fn reconfigure(&mut self, adjust: impl FnOnce(&mut Config)) {
         adjust(&mut self.config);
-        self.balancer.reconfigure(&self.config, self.now);
+        self.balancer
+            .reconfigure(&Settings::for_api(&self.config), self.now);
     }
 
     /// Opens a connection for each client. Spells their backends, `.` for full and `!` for none.
@@ -122,7 +123,7 @@ impl Pool {
             .position(|(_, target)| target.name == backend);
         let (client, target) = self.open.remove(index.unwrap());
         self.balancer
-            .depart(Client::Regular(ip(client)), Some(target.id));
+            .depart(Client::Regular(ip(client)), Some(&target));
         client
     }
 
@@ -140,7 +141,7 @@ impl Pool {
                     .open
                     .iter()
                     .filter(|(_, to)| Arc::ptr_eq(to, &eviction.target));
-                for _ in 0..open.count().min(eviction.count) {
+                for _ in 0..open.count().min(eviction.remaining()) {
                     let client = self.close(&eviction.target.name);
                     if eviction.cause == Cause::Rebalanced {
                         self.balancer.move_client(ip(client), self.now);

@@ -7,14 +7,14 @@ use std::sync::Mutex;
 
 use tokio::sync::Notify;
 
-use super::shared::lock;
 use crate::model::ClientConnection;
+use crate::sync::lock;
 
 /// The most unread changes: a 5,000-node cluster's reconnect storm, three times over.
 const MAX_CHANGES: usize = 65_536;
 
 #[derive(Default)]
-pub(super) struct Journal {
+pub struct Journal {
     state: Mutex<State>,
     written: Notify,
 }
@@ -29,7 +29,7 @@ struct State {
 
 #[derive(Default)]
 pub(super) struct Unread {
-    pub stuck: BTreeSet<IpAddr>,
+    pub stored: BTreeSet<IpAddr>,
     pub opened: BTreeSet<ClientConnection>,
     pub closed: BTreeSet<ClientConnection>,
     pub overflowed: bool,
@@ -37,7 +37,7 @@ pub(super) struct Unread {
 
 impl Unread {
     fn count(&self) -> usize {
-        self.stuck.len() + self.opened.len() + self.closed.len()
+        self.stored.len() + self.opened.len() + self.closed.len()
     }
 
     fn is_empty(&self) -> bool {
@@ -51,9 +51,9 @@ impl Journal {
         *unread = enabled.then(|| unread.take().unwrap_or_default());
     }
 
-    pub fn stuck(&self, client: IpAddr) {
+    pub(super) fn stored(&self, client: IpAddr) {
         self.write(&mut lock(&self.state), |unread| {
-            unread.stuck.insert(client);
+            unread.stored.insert(client);
         });
     }
 
@@ -82,15 +82,17 @@ impl Journal {
         }
     }
 
+    /// The open connections to a VIP.
     pub fn connections(&self) -> Vec<ClientConnection> {
         lock(&self.state).open.keys().copied().collect()
     }
 
-    pub fn take(&self) -> Unread {
+    pub(super) fn take(&self) -> Unread {
         let unread = &mut lock(&self.state).unread;
         unread.as_mut().map(std::mem::take).unwrap_or_default()
     }
 
+    /// Resolves once there is a change to take. For one waiter; safe to cancel.
     pub async fn wait(&self) {
         while lock(&self.state)
             .unread
@@ -155,7 +157,7 @@ mod tests {
     fn an_unread_journal_stops_growing_and_says_so() {
         let journal = Journal::default();
         journal.set_enabled(true);
-        (0..=MAX_CHANGES as u32).for_each(|n| journal.stuck(n.to_be_bytes().into()));
+        (0..=MAX_CHANGES as u32).for_each(|n| journal.stored(n.to_be_bytes().into()));
         let unread = journal.take();
         assert_eq!((unread.count(), unread.overflowed), (MAX_CHANGES, true));
     }

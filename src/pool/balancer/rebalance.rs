@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
+use super::Balancer;
 use super::member::Member;
-use super::{BackendId, Balancer, Cause, Eviction};
 use crate::config;
+use crate::pool::{BackendId, Cause, Eviction};
 
 /// The automatic mode acts once this share of all connections is misplaced,
 const AUTOMATIC_SHARE: f64 = 0.1;
@@ -79,18 +80,18 @@ impl Balancer {
     }
 
     /// The backends that new clients go to, if they are ready.
-    fn sharers(&self) -> impl Iterator<Item = &Member> {
+    fn active(&self) -> impl Iterator<Item = &Member> {
         let best = self.members.iter().filter_map(Member::open_tier).min();
         let members = self.members.iter();
         members.filter(move |member| member.is_usable() && member.open_tier() == best)
     }
 
-    /// Each sharer's surplus and deficit. Both lists add up to the same number.
+    /// Each active backend's surplus and deficit. Both lists add up to the same number.
     fn plan_moves(&self) -> (Counts, Counts) {
-        let sharers: Vec<&Member> = self.sharers().collect();
-        let shares = fair_shares(&sharers);
+        let active: Vec<&Member> = self.active().collect();
+        let shares = fair_shares(&active);
         let differences = |difference: fn(u64, u64) -> u64| -> Counts {
-            let pairs = sharers.iter().zip(&shares);
+            let pairs = active.iter().zip(&shares);
             let counts = pairs.map(|(one, share)| (one.id, difference(one.connections, *share)));
             counts.filter(|(_, count)| *count > 0).collect()
         };
@@ -106,7 +107,7 @@ impl Balancer {
         due: &mut Vec<Eviction>,
         now: Instant,
     ) -> Option<u64> {
-        let shares = |(id, _): &(BackendId, u64)| self.sharers().any(|member| member.id == *id);
+        let shares = |(id, _): &(BackendId, u64)| self.active().any(|member| member.id == *id);
         let plan = &self.rebalancer;
         if !plan.surplus.iter().chain(&plan.deficit).all(shares) {
             self.rebalancer.surplus.clear();
@@ -132,11 +133,8 @@ impl Balancer {
             plan.steered.clear();
         }
         due.extend(closes.into_iter().filter_map(|(id, count)| {
-            Some(Eviction {
-                target: self.member(id)?.target.clone()?,
-                count: count as usize,
-                cause: Cause::Rebalanced,
-            })
+            let target = self.member(id)?.target.as_ref()?;
+            Some(Eviction::new(target, count as usize, Cause::Rebalanced))
         }));
         self.is_automatic_run_due(now).then(|| self.rebalance(now))
     }
@@ -154,9 +152,9 @@ impl Balancer {
 
     fn is_uneven(&self, now: Instant) -> bool {
         let is_warming = |one: &Member| one.warming_for(self.picker.slow_start, now).is_some();
-        let total: u64 = self.sharers().map(|member| member.connections).sum();
+        let total: u64 = self.active().map(|member| member.connections).sum();
         let misplaced: u64 = self.plan_moves().0.iter().map(|(_, count)| count).sum();
-        !self.sharers().any(is_warming)
+        !self.active().any(is_warming)
             && misplaced >= AUTOMATIC_COUNT
             && misplaced as f64 >= total as f64 * AUTOMATIC_SHARE
     }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::member::{Member, Tier};
-use super::{BackendId, Balancer, ConnectError, Target};
+use super::{Balancer, ConnectError};
+use crate::pool::{BackendId, Target};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Client {
@@ -76,8 +77,9 @@ impl Balancer {
     }
 
     /// Ends an attempt that failed, or that lost a race.
-    pub fn abandon(&mut self, client: Client, backend: BackendId, error: Option<ConnectError>) {
-        if let Some(member) = self.counted(client, backend) {
+    pub fn abandon(&mut self, client: Client, target: &Target, error: Option<ConnectError>) {
+        target.count_out();
+        if let Some(member) = self.counted(client, target.id) {
             member.load -= 1;
             if let Some(error) = error {
                 member.connect_errors[error as usize] += 1;
@@ -109,12 +111,13 @@ impl Balancer {
         }
     }
 
-    /// Ends an admitted client's stay, and its connection to `backend` if it got one.
-    pub fn depart(&mut self, client: Client, backend: Option<BackendId>) {
+    /// Ends an admitted client's stay, and its connection to `target` if it got one.
+    pub fn depart(&mut self, client: Client, target: Option<&Target>) {
+        target.inspect(|target| target.count_out());
         if let Client::Regular(_) = client {
             self.connections -= 1;
         }
-        if let Some(member) = backend.and_then(|id| self.counted(client, id)) {
+        if let Some(member) = target.and_then(|target| self.counted(client, target.id)) {
             member.load -= 1;
             member.connections -= 1;
         }
@@ -148,8 +151,10 @@ impl Balancer {
     fn reserve(&mut self, client: Client, index: usize) -> Choice {
         let member = &mut self.members[index];
         let target = member.target.clone();
+        let target = target.expect("a backend with a tier has a target");
+        target.count_in();
         member.load += u64::from(matches!(client, Client::Regular(_)));
-        Choice::Backend(target.expect("a backend with a tier has a target"))
+        Choice::Backend(target)
     }
 
     fn keeps_clients(&self, member: &Member) -> bool {

@@ -12,46 +12,46 @@ use rustix::io::Errno;
 use rustix::net::{SocketFlags, acceptfrom_with};
 use socket2::Socket;
 
+use super::client::{ClientSocket, Served};
 use super::context::{Context, Token};
 use super::ending::{Ending, Rejection};
 use super::listeners::BACKLOG;
-use super::shared::Order;
-use super::visitor::{Served, Visitor};
+use super::shared::Command;
 use crate::pool::{Choice, Client, Target};
 
 /// The most clients accepted before open connections get their turn.
 const BURST: usize = 64;
 /// How long accepting rests when the kernel can't give us a socket.
 const PAUSE: Duration = Duration::from_millis(50);
-/// How long a departing VIP's clients are turned away: time enough to delete the address. One
+/// How long the clients of a VIP that is being released are turned away: time enough to delete the address. One
 /// that got in meanwhile would be left hanging.
-const DEPARTURE_TIME: Duration = Duration::from_millis(100);
-/// Handing a client to another thread costs a wake-up, so the door's own worker keeps it unless
+const RELEASE_TIME: Duration = Duration::from_millis(100);
+/// Handing a client to another thread costs a wake-up, so the acceptor's own worker keeps it unless
 /// it has this many more than the idlest.
 const HANDOVER_MARGIN: usize = 2;
 
-pub(super) struct Door {
+pub(super) struct Acceptor {
     listeners: Vec<Socket>,
     /// Turns in a row on which clients were waiting to be accepted.
     busy_turns: usize,
     paused_until: Option<Instant>,
-    departing: Option<(Vec<IpAddr>, Instant)>,
-    queue: VecDeque<Visitor>,
-    /// Clients for the door's own worker.
-    pub admitted: VecDeque<(Visitor, Arc<Target>)>,
+    releasing: Option<(Vec<IpAddr>, Instant)>,
+    queue: VecDeque<ClientSocket>,
+    /// Clients for the acceptor's own worker.
+    pub admitted: VecDeque<(ClientSocket, Arc<Target>)>,
 }
 
-impl Door {
+impl Acceptor {
     pub fn new(listeners: Vec<Socket>, context: &Context) -> io::Result<Self> {
         for listener in &listeners {
-            let token = EventData::from(Token::Door);
+            let token = EventData::from(Token::Listener);
             epoll::add(&context.epoll, listener, token, EventFlags::IN)?;
         }
         Ok(Self {
             listeners,
             busy_turns: 0,
             paused_until: None,
-            departing: None,
+            releasing: None,
             queue: VecDeque::new(),
             admitted: VecDeque::new(),
         })
@@ -59,11 +59,11 @@ impl Door {
 
     pub fn deadline(&self, context: &Context) -> Option<Instant> {
         let first = self.queue.front();
-        let expiry = first.map(|visitor| visitor.arrived + context.settings.queue_timeout);
+        let expiry = first.map(|client| client.arrived + context.settings.queue_timeout);
         expiry.into_iter().chain(self.paused_until).min()
     }
 
-    pub fn turn(&mut self, knocked: bool, context: &Context) {
+    pub fn turn(&mut self, has_callers: bool, context: &Context) {
         if self
             .paused_until
             .take_if(|end| *end <= context.now)
@@ -73,8 +73,8 @@ impl Door {
         }
         // The listeners are level-triggered, so a lone client costs no accept that finds nothing.
         // The burst doubles for as long as they stay readable.
-        self.busy_turns = if knocked { self.busy_turns + 1 } else { 0 };
-        if knocked {
+        self.busy_turns = if has_callers { self.busy_turns + 1 } else { 0 };
+        if has_callers {
             let burst = 1 << (self.busy_turns - 1).min(BURST.ilog2() as usize);
             self.accept(burst, context);
         }
@@ -83,11 +83,11 @@ impl Door {
 
     /// Resets the clients of `vips` that no worker has yet, and those about to arrive.
     pub fn turn_away(&mut self, vips: &[IpAddr], context: &Context) {
-        self.departing = Some((vips.to_vec(), context.now + DEPARTURE_TIME));
-        for visitor in std::mem::take(&mut self.queue) {
-            match visitor.dialled(vips) {
-                Some(_) => dismiss(visitor, Ending::VipMoved, context),
-                None => self.queue.push_back(visitor),
+        self.releasing = Some((vips.to_vec(), context.now + RELEASE_TIME));
+        for client in std::mem::take(&mut self.queue) {
+            match client.dialled(vips) {
+                Some(_) => close(client, Ending::VipMoved, context),
+                None => self.queue.push_back(client),
             }
         }
         self.publish_queue(context);
@@ -95,7 +95,7 @@ impl Door {
     }
 
     fn accept(&mut self, burst: usize, context: &Context) {
-        self.departing.take_if(|(_, end)| *end <= context.now);
+        self.releasing.take_if(|(_, end)| *end <= context.now);
         for index in 0..self.listeners.len() {
             for _ in 0..burst {
                 let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
@@ -125,49 +125,59 @@ impl Door {
 
     fn listen_for(&self, events: EventFlags, context: &Context) {
         for listener in &self.listeners {
-            epoll::modify(&context.epoll, listener, Token::Door.into(), events)
+            epoll::modify(&context.epoll, listener, Token::Listener.into(), events)
                 .expect("the listener was registered at the start");
         }
     }
 
     fn receive(&mut self, socket: Socket, address: SocketAddr, context: &Context) {
         let (settings, shared) = (&context.settings, &*context.shared);
-        let visitor = Visitor::arrive(socket, address, settings, shared, context.now);
-        if let Some((vips, _)) = &self.departing
-            && visitor.dialled(vips).is_some()
+        let client = ClientSocket::accept(
+            socket,
+            address,
+            settings,
+            &shared.counters,
+            &shared.pool.journal,
+            context.now,
+        );
+        if let Some((vips, _)) = &self.releasing
+            && client.dialled(vips).is_some()
         {
-            return dismiss(visitor, Ending::VipMoved, context);
+            return close(client, Ending::VipMoved, context);
         }
         if !shared
             .descriptors
-            .may_keep_for(visitor.client, &visitor.side.socket)
+            .may_keep_for(client.kind, &client.side.socket)
         {
-            return reject(visitor, Rejection::OutOfResources, context);
+            return reject(client, Rejection::OutOfResources, context);
         }
-        let must_wait = !self.queue.is_empty() && matches!(visitor.client, Client::Regular(_));
+        let must_wait = !self.queue.is_empty() && matches!(client.kind, Client::Regular(_));
         let waiting = if must_wait {
-            Some(visitor)
+            Some(client)
         } else {
-            self.admit(visitor, context)
+            self.admit(client, context)
         };
         match waiting {
-            Some(visitor) if self.queue.len() >= settings.max_queue => {
-                reject(visitor, Rejection::QueueFull, context);
+            Some(client) if self.queue.len() >= settings.max_queue => {
+                reject(client, Rejection::QueueFull, context);
             }
-            Some(visitor) => {
-                self.queue.push_back(visitor);
+            Some(client) => {
+                self.queue.push_back(client);
                 self.publish_queue(context);
             }
             None => {}
         }
     }
 
-    /// Gives the visitor back if it has to wait.
-    fn admit(&mut self, visitor: Visitor, context: &Context) -> Option<Visitor> {
+    /// Gives the client back if it has to wait.
+    fn admit(&mut self, client: ClientSocket, context: &Context) -> Option<ClientSocket> {
         let shared = &context.shared;
-        match shared.decide(|balancer| balancer.admit(visitor.client, context.now)) {
-            Choice::Full => return Some(visitor),
-            Choice::Nothing => reject(visitor, Rejection::NoBackend, context),
+        match shared
+            .pool
+            .decide(|balancer| balancer.admit(client.kind, context.now))
+        {
+            Choice::Full => return Some(client),
+            Choice::Nothing => reject(client, Rejection::NoBackend, context),
             Choice::Backend(target) => {
                 let load = |index: &usize| {
                     let margin = if *index == 0 { 0 } else { HANDOVER_MARGIN - 1 };
@@ -176,8 +186,8 @@ impl Door {
                 let idlest = (0..shared.workers.len()).min_by_key(load).unwrap_or(0);
                 shared.workers[idlest].connections.fetch_add(1, Relaxed);
                 match idlest {
-                    0 => self.admitted.push_back((visitor, target)),
-                    _ => shared.workers[idlest].send(Order::Serve(visitor, target)),
+                    0 => self.admitted.push_back((client, target)),
+                    _ => shared.workers[idlest].send(Command::Serve(client, target)),
                 }
             }
         }
@@ -188,15 +198,15 @@ impl Door {
         if self.queue.is_empty() {
             return;
         }
-        while let Some(visitor) = self.queue.pop_front() {
-            let Some(visitor) = self.admit(visitor, context) else {
+        while let Some(client) = self.queue.pop_front() {
+            let Some(client) = self.admit(client, context) else {
                 continue;
             };
-            if context.now < visitor.arrived + context.settings.queue_timeout {
-                self.queue.push_front(visitor);
+            if context.now < client.arrived + context.settings.queue_timeout {
+                self.queue.push_front(client);
                 break;
             }
-            reject(visitor, Rejection::QueueTimeout, context);
+            reject(client, Rejection::QueueTimeout, context);
         }
         if self.queue.is_empty() {
             self.queue.shrink_to_fit();
@@ -211,15 +221,16 @@ impl Door {
     }
 }
 
-fn dismiss(visitor: Visitor, ending: Ending, context: &Context) {
-    visitor.leave(
+fn close(client: ClientSocket, ending: Ending, context: &Context) {
+    client.close(
         ending,
         Served::default(),
         &context.settings,
-        &context.shared,
+        &context.shared.counters,
+        &context.shared.pool.journal,
     );
 }
 
-fn reject(visitor: Visitor, rejection: Rejection, context: &Context) {
-    dismiss(visitor, Ending::Rejected(rejection), context);
+fn reject(client: ClientSocket, rejection: Rejection, context: &Context) {
+    close(client, Ending::Rejected(rejection), context);
 }

@@ -6,18 +6,19 @@ use std::time::{Duration, Instant};
 
 use socket2::Socket;
 
+use super::counters::Counters;
 use super::ending::Ending;
-use super::shared::{Settings, Shared};
+use super::settings::Settings;
 use super::side::Side;
 use crate::model::{ClientConnection, WITNESS_PORTS};
-use crate::pool::Client;
+use crate::pool::{Client, Journal};
 
 /// The most probes that are exempt from the limits at once. Any more count as regular clients.
 const MAX_WITNESSES: usize = 1024;
 
-pub(super) struct Visitor {
+pub(super) struct ClientSocket {
     pub side: Side,
-    pub client: Client,
+    pub kind: Client,
     pub arrived: Instant,
     address: SocketAddr,
     /// The VIP and port that it dialled, if it is in the journal.
@@ -43,36 +44,37 @@ pub(super) fn reset_on_close(socket: &Socket) {
     socket.set_linger(Some(Duration::ZERO)).ok();
 }
 
-impl Visitor {
-    pub fn arrive(
+impl ClientSocket {
+    pub fn accept(
         socket: Socket,
         address: SocketAddr,
         settings: &Settings,
-        shared: &Shared,
+        counters: &Counters,
+        journal: &Journal,
         now: Instant,
     ) -> Self {
         let address = canonical(address);
         let is_witness = WITNESS_PORTS.contains(&address.port())
             && (settings.nodes.is_empty() || settings.nodes.contains(&address.ip()))
-            && shared.counters.witnesses.load(Relaxed) < MAX_WITNESSES;
-        let mut visitor = Self {
+            && counters.witnesses.load(Relaxed) < MAX_WITNESSES;
+        let mut client = Self {
             side: Side::new(socket),
-            client: Client::Regular(address.ip()),
+            kind: Client::Regular(address.ip()),
             arrived: now,
             address,
             service: None,
         };
         if is_witness {
-            shared.counters.witnesses.fetch_add(1, Relaxed);
-            visitor.client = Client::Witness(address.port());
-            return visitor;
+            counters.witnesses.fetch_add(1, Relaxed);
+            client.kind = Client::Witness(address.port());
+            return client;
         }
-        shared.counters.accepted.fetch_add(1, Relaxed);
-        visitor.service = visitor.dialled(&settings.vips);
-        if let Some(connection) = visitor.journal_entry() {
-            shared.journal.opened(connection);
+        counters.accepted.fetch_add(1, Relaxed);
+        client.service = client.dialled(&settings.vips);
+        if let Some(connection) = client.journal_entry() {
+            journal.opened(connection);
         }
-        visitor
+        client
     }
 
     /// What the client dialled, if that is one of `vips`.
@@ -86,19 +88,26 @@ impl Visitor {
     }
 
     /// Closes the client's socket, and records why.
-    pub fn leave(self, ending: Ending, served: Served, settings: &Settings, shared: &Shared) {
+    pub fn close(
+        self,
+        ending: Ending,
+        served: Served,
+        settings: &Settings,
+        counters: &Counters,
+        journal: &Journal,
+    ) {
         if !ending.is_orderly() {
             reset_on_close(&self.side.socket);
         }
-        if let Client::Witness(_) = self.client {
-            shared.counters.witnesses.fetch_sub(1, Relaxed);
+        if let Client::Witness(_) = self.kind {
+            counters.witnesses.fetch_sub(1, Relaxed);
             return;
         }
         if let Ending::Rejected(rejection) = ending {
-            shared.counters.rejected[rejection as usize].fetch_add(1, Relaxed);
+            counters.rejected[rejection as usize].fetch_add(1, Relaxed);
         }
         if let Some(connection) = self.journal_entry() {
-            shared.journal.closed(connection);
+            journal.closed(connection);
         }
         if settings.logs_access {
             tracing::info!(

@@ -1,6 +1,7 @@
 //! After a takeover, makes the former holder's idle clients reconnect at once.
 
 use std::io::ErrorKind;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,6 +9,7 @@ use tokio::task::{JoinSet, yield_now};
 use tokio::time::{Instant, sleep, sleep_until};
 use tracing::info;
 
+use crate::datapath::peer_clients::PeerClients;
 use crate::model::ClientConnection;
 use crate::net::Resetter;
 
@@ -19,22 +21,25 @@ const FULL_BUFFER_WAIT: Duration = Duration::from_millis(1);
 /// A buffer that stays full is held by packets to dead hosts, which waiting won't help.
 const MOST_WAITS: usize = 20;
 
-pub(super) struct Resets {
+pub struct TakeoverResets {
+    pub(super) peers: PeerClients,
     resetter: Arc<Resetter>,
     running: JoinSet<()>,
-    pub total: u64,
+    pub(super) total: u64,
 }
 
-impl Resets {
+impl TakeoverResets {
     pub fn open() -> anyhow::Result<Self> {
         Ok(Self {
+            peers: PeerClients::default(),
             resetter: Arc::new(Resetter::open()?),
             running: JoinSet::new(),
             total: 0,
         })
     }
 
-    pub fn begin(&mut self, clients: Vec<ClientConnection>) {
+    pub(super) fn begin(&mut self, vips: &[IpAddr]) {
+        let clients = self.peers.take_over(vips);
         self.cancel();
         if !clients.is_empty() {
             info!(
@@ -47,7 +52,7 @@ impl Resets {
         }
     }
 
-    pub fn cancel(&mut self) {
+    pub(super) fn cancel(&mut self) {
         self.running = JoinSet::new();
     }
 }

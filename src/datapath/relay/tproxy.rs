@@ -1,6 +1,6 @@
 //! Keeps the nftables table in place while the VIP shares the apiserver's port.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
@@ -9,34 +9,34 @@ use std::time::Duration;
 use anyhow::Context;
 use tracing::warn;
 
-use crate::config::Config;
 use crate::model::{Alarm, AlarmKind};
 use crate::net::Interception;
+use crate::sync::lock;
 
-const UPKEEP: Duration = Duration::from_secs(1);
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// It has a thread of its own because nftables can be busy for seconds with kube-proxy's rules.
 /// Dropping it removes the table.
-pub(super) struct Upkeep {
+pub struct TproxyTable {
     running: Option<(mpsc::Sender<()>, JoinHandle<()>)>,
     failure: Arc<Mutex<Option<String>>>,
 }
 
-impl Upkeep {
-    pub fn start(config: &Config, listeners: &[SocketAddr]) -> anyhow::Result<Self> {
-        let table = Interception::install(&config.vip_addresses(), config.port, listeners)?;
-        let mut upkeep = Self {
+impl TproxyTable {
+    pub fn start(vips: &[IpAddr], port: u16, listeners: &[SocketAddr]) -> anyhow::Result<Self> {
+        let table = Interception::install(vips, port, listeners)?;
+        let mut kept = Self {
             running: None,
             failure: Arc::default(),
         };
         let (stop, stopped) = mpsc::channel();
-        let failure = upkeep.failure.clone();
+        let failure = kept.failure.clone();
         let thread = thread::Builder::new()
             .name("nftables".into())
             .spawn(move || {
-                while stopped.recv_timeout(UPKEEP) == Err(RecvTimeoutError::Timeout) {
+                while stopped.recv_timeout(CHECK_INTERVAL) == Err(RecvTimeoutError::Timeout) {
                     let outcome = table.ensure().map_err(|error| error.to_string());
-                    let mut last = failure.lock().expect("a panic ends the process");
+                    let mut last = lock(&failure);
                     match &outcome {
                         Ok(true) => {
                             warn!("restored the nftables table, which another program had flushed")
@@ -47,16 +47,12 @@ impl Upkeep {
                     *last = outcome.err();
                 }
             });
-        upkeep.running = Some((stop, thread.context("cannot start the nftables thread")?));
-        Ok(upkeep)
+        kept.running = Some((stop, thread.context("cannot start the nftables thread")?));
+        Ok(kept)
     }
 
     pub fn alarm(&self) -> Option<Alarm> {
-        let message = self
-            .failure
-            .lock()
-            .expect("a panic ends the process")
-            .clone()?;
+        let message = lock(&self.failure).clone()?;
         Some(Alarm {
             kind: AlarmKind::KernelRefused,
             message,
@@ -64,7 +60,7 @@ impl Upkeep {
     }
 }
 
-impl Drop for Upkeep {
+impl Drop for TproxyTable {
     fn drop(&mut self) {
         if let Some((stop, thread)) = self.running.take() {
             drop(stop);

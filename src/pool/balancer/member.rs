@@ -2,35 +2,16 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use super::drain::DrainClock;
+use super::drain_timer::DrainTimer;
 use crate::config::Backend;
-use crate::model::{AdminState, BackendStatus, CheckReport, Health, Override};
+use crate::model::{AdminState, BackendStatus, BackendView, CheckReport, Health, Override};
+use crate::pool::{BackendId, Target, Traffic};
 
 /// Weights are scaled by this, so that slow start can take a fraction of a weight of 1.
 const WEIGHT_SCALE: u64 = 100;
-
-/// Stands for a backend's name, for as long as the config has that name.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct BackendId(pub u32);
-
-/// A backend at one address. Connections hold it, so it outlives a reload that drops it.
-#[derive(Debug)]
-pub struct Target {
-    pub id: BackendId,
-    pub name: String,
-    pub address: SocketAddr,
-    pub traffic: Arc<Traffic>,
-}
-
-/// Counted by the relay, without the balancer's lock.
-#[derive(Debug, Default)]
-pub struct Traffic {
-    pub to_backend: AtomicU64,
-    pub from_backend: AtomicU64,
-}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ConnectError {
@@ -71,7 +52,7 @@ pub(super) struct Member {
     pub report: CheckReport,
     pub reported_at: Option<Instant>,
     pub recovered_at: Option<Instant>,
-    pub drain: DrainClock,
+    pub drain: DrainTimer,
     /// Its standing in smooth weighted round-robin.
     pub credit: i64,
     /// Connections and connect attempts, which both count toward its limit.
@@ -94,7 +75,7 @@ impl Member {
             report: CheckReport::default(),
             reported_at: None,
             recovered_at: None,
-            drain: DrainClock::default(),
+            drain: DrainTimer::default(),
             credit: 0,
             load: 0,
             connections: 0,
@@ -111,12 +92,9 @@ impl Member {
         if self.target.as_ref().map(|target| target.address) == address {
             return None;
         }
-        let target = address.map(|address| Target {
-            id: self.id,
-            name: self.config.name.clone(),
-            address,
-            traffic: self.traffic.clone(),
-        });
+        let target =
+            |address| Target::new(self.id, &self.config.name, address, self.traffic.clone());
+        let target = address.map(target);
         std::mem::replace(&mut self.target, target.map(Arc::new))
     }
 
@@ -172,6 +150,14 @@ impl Member {
     pub fn has_room(&self) -> bool {
         let limit = self.config.max_connections;
         limit.is_none_or(|limit| self.load < u64::from(limit))
+    }
+
+    pub fn view(&self) -> BackendView {
+        BackendView {
+            health: self.report.health,
+            admin_state: self.operator.state,
+            connections: self.connections,
+        }
     }
 
     pub fn status(&self, now: Instant) -> BackendStatus {

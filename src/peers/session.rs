@@ -12,7 +12,8 @@ use super::greeting::{self, Bindings, Greeted, Stream, wall_clock};
 use super::outbox::Outbox;
 use super::shared::{Setup, Shared};
 use super::wire::{self, Frame, Goodbye, Heartbeat, Proofs};
-use super::{Event, Failure};
+use super::{Event, Failure, PeerId};
+use crate::sync::lock;
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
 /// A peer that sends nothing for this long is down.
@@ -91,9 +92,9 @@ impl From<io::Error> for End {
     }
 }
 
-struct Link {
+struct Session {
     shared: Arc<Shared>,
-    name: String,
+    peer: PeerId,
     our_name: String,
     bindings: Bindings,
     outbox: Arc<Outbox>,
@@ -117,9 +118,12 @@ async fn run(greeted: Greeted, outbox: Arc<Outbox>, shared: Arc<Shared>) {
     if owes_join {
         writer.unsent = wire::encode(&Frame::Join);
     }
-    let link = Link {
+    let session = Session {
         shared,
-        name: greeted.theirs.name,
+        peer: PeerId {
+            address: greeted.theirs.address_or(greeted.remote),
+            name: greeted.theirs.name,
+        },
         our_name: greeted.ours.name,
         bindings: greeted.bindings,
         outbox,
@@ -129,34 +133,37 @@ async fn run(greeted: Greeted, outbox: Arc<Outbox>, shared: Arc<Shared>) {
         }),
     };
 
-    info!("the channel to peer {} is up", link.name);
+    info!("the channel to peer {} is up", session.peer.name);
     let write_to_the_end = async {
-        let _ = link.write(&mut writer, greeted.ours.proofs).await;
+        let _ = session.write(&mut writer, greeted.ours.proofs).await;
         // Only the reader can tell a crash from a goodbye that is still in its buffer.
         std::future::pending().await
     };
     let mut is_announced = false;
     let read_to_the_end = async {
-        link.emit(Event::Up(link.name.clone())).await;
+        session.emit(Event::Up(session.peer.clone())).await;
         is_announced = true;
-        link.read(&mut reader).await
+        session.read(&mut reader).await
     };
     let end = tokio::select! {
         end = read_to_the_end => end,
         end = write_to_the_end => end,
-        end = link.invalidation() => end,
-        () = link.outbox.overflow() => End::Overflow,
+        end = session.invalidation() => end,
+        () = session.outbox.overflow() => End::Overflow,
     };
 
-    warn!("the channel to peer {} is down: {end}", link.name);
-    let (name, closed) = (link.name.clone(), matches!(end, End::Closed));
+    warn!("the channel to peer {} is down: {end}", session.peer.name);
+    let (peer, closed) = (session.peer.clone(), matches!(end, End::Closed));
     // The place is given up with the event, so that the next `Up` cannot overtake this `Down`.
-    let permit = link.shared.events.reserve().await;
-    link.shared.roster().disconnect(&name, end.to_string());
+    let permit = session.shared.events.reserve().await;
+    session
+        .shared
+        .roster()
+        .disconnect(&peer.name, end.to_string());
     if is_announced && let Ok(permit) = permit {
-        permit.send(Event::Down { name, closed });
+        permit.send(Event::Down { peer, closed });
     }
-    link.shared.departures.send_replace(());
+    session.shared.departures.send_replace(());
     if !matches!(end, End::Closed | End::Goodbye(_)) {
         let _ = timeout(SILENCE * 2, take_leave(reader, writer, &end)).await;
     }
@@ -174,9 +181,9 @@ async fn take_leave(mut reader: ReadHalf<Stream>, mut writer: Writer, end: &End)
     );
 }
 
-impl Link {
+impl Session {
     fn heard(&self) -> MutexGuard<'_, Heard> {
-        self.heard.lock().expect("a panic ends the process")
+        lock(&self.heard)
     }
 
     async fn emit(&self, event: Event) {
@@ -187,12 +194,12 @@ impl Link {
     async fn read(&self, reader: &mut ReadHalf<Stream>) -> End {
         let mut has_warned = false;
         loop {
-            let body = match timeout(SILENCE, greeting::read_body(reader)).await {
-                Ok(Ok(body)) => body,
+            let frame = match timeout(SILENCE, wire::read(reader)).await {
+                Ok(Ok(frame)) => frame,
                 Ok(Err(error)) => return error.into(),
                 Err(_) => return End::Silent,
             };
-            match wire::decode(&body) {
+            match frame {
                 Ok(Some(frame)) => {
                     if let Err(end) = self.receive(frame).await {
                         return end;
@@ -200,7 +207,7 @@ impl Link {
                 }
                 Err(error) if !has_warned => {
                     has_warned = true;
-                    let name = &self.name;
+                    let name = &self.peer.name;
                     warn!("from peer {name}, {error}; run the same release on every node");
                 }
                 Ok(None) | Err(_) => {}
@@ -211,7 +218,7 @@ impl Link {
     }
 
     async fn receive(&self, frame: Frame) -> Result<(), End> {
-        let name = &self.name;
+        let peer = &self.peer;
         match frame {
             Frame::Heartbeat(heartbeat) => self.compare_clocks(heartbeat),
             Frame::Proofs(Proofs { proofs }) => {
@@ -219,10 +226,10 @@ impl Link {
                 self.check(&self.shared.setup())?;
             }
             Frame::View(view) => {
-                self.shared.roster().set_view(name, view.clone());
-                self.emit(Event::View(name.clone(), view)).await;
+                self.shared.roster().set_view(&peer.name, view.clone());
+                self.emit(Event::View(peer.clone(), view)).await;
             }
-            Frame::Message(message) => self.emit(Event::Message(name.clone(), message)).await,
+            Frame::Message(message) => self.emit(Event::Message(peer.clone(), message)).await,
             Frame::Goodbye(Goodbye { reason }) => return Err(End::Goodbye(reason)),
             Frame::Hello(_) | Frame::Join => {}
         }
@@ -236,7 +243,9 @@ impl Link {
         let round_trip = heartbeat.lag.saturating_add(lag);
         if (-SLOWEST_CLOCK_SAMPLE..=SLOWEST_CLOCK_SAMPLE).contains(&round_trip) {
             let offset = heartbeat.lag.saturating_sub(lag) as f64 / 2e6;
-            self.shared.roster().set_clock_offset(&self.name, offset);
+            self.shared
+                .roster()
+                .set_clock_offset(&self.peer.name, offset);
         }
     }
 
@@ -281,7 +290,7 @@ impl Link {
                 return end;
             }
             let changed = setups.changed().await;
-            changed.expect("the link keeps the sender alive");
+            changed.expect("the session keeps the sender alive");
         }
     }
 

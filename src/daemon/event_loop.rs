@@ -1,0 +1,185 @@
+//! The main loop, which carries news between the parts.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::signal::unix::Signal;
+use tokio::sync::mpsc;
+use tokio::time::{MissedTickBehavior, interval, sleep_until};
+use tracing::{info, warn};
+
+use super::config_drift;
+use super::state::Daemon;
+use crate::datapath::DataPath;
+use crate::election::Event;
+use crate::health::Prober;
+use crate::logging;
+use crate::model::{Request, Role};
+use crate::peers::{self, Message};
+use crate::pool::HEARTBEAT;
+use crate::vip::{Notice, Standing};
+
+/// New connections reach the peers in batches this far apart.
+const REPLICATION_INTERVAL: Duration = Duration::from_millis(20);
+
+pub(super) struct Inputs {
+    pub terminate: Signal,
+    pub interrupt: Signal,
+    pub hangup: Signal,
+    pub requests: mpsc::Receiver<Request>,
+    pub notices: mpsc::UnboundedReceiver<Notice>,
+    pub peer_events: mpsc::Receiver<peers::Event>,
+}
+
+/// Without a deadline it never resolves.
+async fn reach(deadline: Option<Instant>) {
+    match deadline {
+        Some(deadline) => sleep_until(deadline.into()).await,
+        None => std::future::pending().await,
+    }
+}
+
+impl Daemon {
+    pub async fn run(mut self, mut inputs: Inputs) {
+        let mut ticks = interval(HEARTBEAT);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let pool = self.api.pool.clone();
+        let (mut changes, mut backends, mut capacity) =
+            (pool.changes(), pool.backends(), pool.capacity());
+        let mut next_replication = None;
+        self.publish_view();
+        loop {
+            let stop = async {
+                tokio::select! {
+                    _ = inputs.terminate.recv() => {}
+                    _ = inputs.interrupt.recv() => {}
+                }
+            };
+            tokio::select! {
+                () = stop => match &self.vip {
+                    // The loop goes on, since a handover needs the peers.
+                    Some(vip) => vip.tell(Event::Stop),
+                    None => break,
+                },
+                Some(notice) = inputs.notices.recv() => match notice {
+                    Notice::Stopped => break,
+                    notice => self.on_notice(notice),
+                },
+                _ = inputs.hangup.recv() => self.reload(),
+                Some(request) = inputs.requests.recv() => self.on_request(request),
+                Some(event) = inputs.peer_events.recv() => self.on_peer(event),
+                _ = ticks.tick() => self.on_tick(),
+                _ = changes.changed() => self.api.on_pool_change(),
+                _ = backends.changed() => self.publish_view(),
+                _ = capacity.changed() => self.publish_view(),
+                () = reach(self.api.next_step) => self.api.step(),
+                () = reach(self.step_downs.deadline()) => self.step_downs.expire(),
+                () = pool.journal.wait(), if next_replication.is_none() => {
+                    next_replication = Some(Instant::now() + REPLICATION_INTERVAL);
+                }
+                () = reach(next_replication) => {
+                    next_replication = None;
+                    for message in self.api.replication.changes() {
+                        self.channel.broadcast(message);
+                    }
+                }
+            }
+        }
+        drop(inputs);
+        self.finish().await;
+    }
+
+    async fn finish(mut self) {
+        self.tproxy = None;
+        if self.role() == Some(Role::Holder) {
+            self.notify(Role::Backup);
+        }
+        self.notifier.finish().await;
+        drop(self.step_downs);
+        // It removes the control socket, which tells `uninstall` that the host is clean.
+        let _ = self.admin.join();
+        info!("stopped");
+    }
+
+    fn on_tick(&mut self) {
+        // Where there is no VIP, no election keeps the watchdog counting.
+        self.api.pool.watchdog.is_stalled(Instant::now());
+        if self.reloader.has_changed() {
+            self.reload();
+        }
+        self.api.step();
+        self.api.replication.on_tick();
+    }
+
+    fn on_request(&mut self, request: Request) {
+        // A caller that has left needs no answer.
+        match request {
+            Request::Status(reply) => drop(reply.send(self.status())),
+            Request::StickTable(reply) => {
+                drop(reply.send(self.api.pool.stick_entries(Instant::now())))
+            }
+            Request::Command(command, reply) => self.execute(command, reply),
+        }
+    }
+
+    fn on_notice(&mut self, notice: Notice) {
+        match notice {
+            Notice::Changed(standing) => self.on_standing(standing),
+            Notice::AskToTakeOver(address) => {
+                if let Some(peer) = self
+                    .channel
+                    .connected()
+                    .find(|peer| peer.address == address)
+                {
+                    self.channel.send(&peer, Message::TakeOver);
+                }
+            }
+            Notice::HandoverFailed => self.step_downs.on_handover_failed(&self.identity.name),
+            Notice::ContestWon => self.notify(Role::Holder),
+            Notice::Stopped => {}
+        }
+    }
+
+    fn on_standing(&mut self, standing: Standing) {
+        let is_new_role = self.role() != Some(standing.role);
+        self.standing = Some(standing);
+        self.publish_view();
+        if is_new_role {
+            self.api.relay.set_holder(standing.role == Role::Holder);
+            self.notify(standing.role);
+        }
+        self.answer_step_downs();
+    }
+
+    fn notify(&self, role: Role) {
+        if let Some(vip) = &self.vip {
+            self.notifier.notify(role, &vip.snapshot().interface);
+        }
+    }
+
+    fn reload(&mut self) {
+        let running = self.config();
+        // The new config proves itself before the old one lets go.
+        let outcome = self
+            .reloader
+            .read(&running, &self.identity)
+            .and_then(|candidate| {
+                Prober::new(&candidate.config.health_check)?;
+                self.channel
+                    .configure(&candidate.config, candidate.config.read_secrets()?)?;
+                Ok(candidate)
+            });
+        let config = match outcome {
+            Ok(candidate) => Arc::new(self.reloader.accept(candidate, &running)),
+            Err(error) => return warn!("{}", self.reloader.refuse(&error)),
+        };
+        logging::set_format(self.options.log_format.unwrap_or(config.log.format));
+        self.api.reconfigure(&config);
+        if let Some(vip) = &self.vip {
+            vip.configure(config.clone());
+        }
+        self.digests = config_drift::digests(&config);
+        self.configs.send_replace(config);
+        self.publish_view();
+    }
+}

@@ -1,0 +1,72 @@
+//! Passes what the peers say to the election, the pool and the data path.
+
+use std::time::Instant;
+
+use super::state::Daemon;
+use crate::datapath::DataPath;
+use crate::election::{self, Event};
+use crate::model::Role;
+use crate::peers::{self, Message, PeerId};
+
+impl Daemon {
+    pub(super) fn on_peer(&mut self, event: peers::Event) {
+        match event {
+            peers::Event::Up(peer) => self.on_peer_up(&peer),
+            peers::Event::Down { peer, closed } => {
+                let has_peers = self.channel.connected().next().is_some();
+                self.api.pool.journal.set_enabled(has_peers);
+                self.api.relay.on_peer_lost(&peer.name);
+                let address = peer.address;
+                self.tell_election(Event::PeerLost { address, closed });
+            }
+            peers::Event::View(PeerId { address, .. }, view) => {
+                let peer = election::Peer {
+                    role: view.role,
+                    priority: view.priority,
+                    leaving: view.leaving,
+                    capacity: view.capacity,
+                };
+                self.tell_election(Event::PeerSpoke(address, peer));
+            }
+            peers::Event::Message(sender, message) => self.on_message(&sender, message),
+        }
+    }
+
+    fn on_peer_up(&mut self, peer: &PeerId) {
+        self.publish_view();
+        self.channel
+            .send(peer, Message::Overrides(self.api.pool.overrides()));
+        self.api.pool.journal.set_enabled(true);
+        // Only a node that takes the clients sends its stick table: a backup's may be stale.
+        let takes_clients = self.role().is_none_or(|role| role == Role::Holder);
+        for message in self.api.replication.snapshot(takes_clients) {
+            self.channel.send(peer, message);
+        }
+    }
+
+    fn on_message(&mut self, sender: &PeerId, message: Message) {
+        match message {
+            Message::StickEntries(entries) => self.api.replication.learn_stick_entries(&entries),
+            Message::Clients(update) => {
+                self.api.replication.count_clients(&update);
+                self.api.relay.learn_clients(&sender.name, update);
+            }
+            Message::Overrides(theirs) => {
+                if self.api.pool.merge_overrides(&theirs, Instant::now()) {
+                    self.spread_overrides();
+                }
+            }
+            Message::CloseConnections { backend } => self.api.close_connections(&backend),
+            Message::Rebalance => drop(self.api.pool.rebalance(Instant::now())),
+            Message::TakeOver => self.tell_election(Event::TakeOver {
+                from: sender.address,
+            }),
+            Message::StepDown { to: None } => self.tell_election(Event::StepDown),
+            Message::StepDown { to: Some(name) } => {
+                if let Some(address) = self.address_of(&name) {
+                    self.tell_election(Event::MoveTo(address));
+                }
+            }
+        }
+    }
+}

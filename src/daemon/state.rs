@@ -1,0 +1,88 @@
+//! The running daemon's parts.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::os::unix::net::UnixDatagram;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::Instant;
+
+use tokio::sync::watch;
+
+use super::Options;
+use super::channel::PeerChannel;
+use super::frontend::Frontend;
+use super::notify::Notifier;
+use super::reload::Reloader;
+use super::state_file::StateFile;
+use super::step_down::StepDowns;
+use crate::config::{Config, Identity};
+use crate::datapath::relay::TproxyTable;
+use crate::election::Event;
+use crate::model::Role;
+use crate::peers::Message;
+use crate::vip::{self, Standing};
+
+pub(super) struct Daemon {
+    pub options: Options,
+    pub identity: Identity,
+    pub started: Instant,
+    pub configs: watch::Sender<Arc<Config>>,
+    /// Of the running config, for the peers to compare.
+    pub digests: BTreeMap<String, String>,
+    pub reloader: Reloader,
+    pub api: Frontend,
+    /// Absent without a VIP.
+    pub vip: Option<vip::Instance>,
+    /// What the election last told of itself.
+    pub standing: Option<Standing>,
+    pub channel: PeerChannel,
+    pub state_file: StateFile,
+    pub tproxy: Option<TproxyTable>,
+    pub notifier: Notifier,
+    pub step_downs: StepDowns,
+    pub admin: JoinHandle<()>,
+    pub _reservation: Vec<UnixDatagram>,
+}
+
+impl Daemon {
+    pub fn config(&self) -> Arc<Config> {
+        self.configs.borrow().clone()
+    }
+
+    pub fn role(&self) -> Option<Role> {
+        self.standing.map(|standing| standing.role)
+    }
+
+    pub fn tell_election(&self, event: Event) {
+        if let Some(vip) = &self.vip {
+            vip.tell(event);
+        }
+    }
+
+    /// Stores the pool's overrides, and gives them to the peers.
+    pub fn spread_overrides(&self) {
+        let overrides = self.api.pool.overrides();
+        self.state_file.save(&overrides);
+        self.channel.broadcast(Message::Overrides(overrides));
+    }
+
+    pub fn address_of(&self, name: &str) -> Option<IpAddr> {
+        let connected = self.channel.connected().find(|peer| peer.name == name);
+        let listed = || self.config().node(name).map(|node| node.address.0);
+        connected.map(|peer| peer.address).or_else(listed)
+    }
+
+    pub fn name_of(&self, address: IpAddr) -> String {
+        let config = self.config();
+        let connected = self
+            .channel
+            .connected()
+            .find(|peer| peer.address == address);
+        let listed = config.nodes.iter().find(|node| node.address.0 == address);
+        let name = connected
+            .map(|peer| peer.name)
+            .or(listed.map(|node| node.name.clone()));
+        name.unwrap_or_else(|| address.to_string())
+    }
+}

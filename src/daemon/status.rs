@@ -1,0 +1,106 @@
+//! What this node says of itself, to operators and to its peers.
+
+use std::time::{Duration, Instant};
+
+use super::config_drift;
+use super::state::Daemon;
+use crate::datapath::DataPath;
+use crate::logging;
+use crate::model::{NodeView, PeerStatus, Role, Status, VipStatus};
+use crate::vip::{Instance, Snapshot};
+
+/// The election's thread turns at least twice a second.
+const ELECTION_STALL: Duration = Duration::from_secs(5);
+
+impl Daemon {
+    pub(super) fn status(&self) -> Status {
+        let config = self.config();
+        let election = self.vip.as_ref().map(Instance::snapshot);
+        let peers = self.channel.statuses(&config);
+        let mut alarms = election
+            .as_ref()
+            .map(|election| election.alarms.clone())
+            .unwrap_or_default();
+        alarms.extend(self.tproxy.as_ref().and_then(|table| table.alarm()));
+        alarms.extend(self.channel.alarms());
+        alarms.extend(
+            peers
+                .iter()
+                .filter_map(|peer| config_drift::alarm(&self.digests, peer)),
+        );
+        alarms.extend(self.reloader.alarms());
+        alarms.extend(self.notifier.alarm());
+        let election_turns = election
+            .as_ref()
+            .is_none_or(|election| election.written.elapsed() < ELECTION_STALL);
+        Status {
+            node: self.identity.name.clone(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            pid: std::process::id(),
+            uptime_seconds: self.started.elapsed().as_secs(),
+            port: config.port,
+            live: election_turns && !self.api.pool.watchdog.is_stalled(Instant::now()),
+            vip: election.map(|election| self.vip_status(election, &peers)),
+            peers,
+            turned_away: self.channel.turned_away(),
+            frontend: self.api.status(),
+            backends: self.api.pool.backend_statuses(Instant::now()),
+            reload: self.reloader.status.clone(),
+            alarms,
+            events: logging::recent_events(),
+        }
+    }
+
+    fn vip_status(&self, election: Snapshot, peers: &[PeerStatus]) -> VipStatus {
+        let config = self.config();
+        let says_so = peers.iter().find(|peer| {
+            peer.view
+                .as_ref()
+                .is_some_and(|view| view.role == Role::Holder)
+        });
+        let holder = election.holder.or(says_so.map(|peer| peer.address));
+        VipStatus {
+            addresses: config.vip_addresses(),
+            interface: election.interface,
+            role: election.role,
+            priority: self.identity.priority(&config),
+            holder: match election.role {
+                Role::Holder => Some(self.identity.name.clone()),
+                Role::Backup | Role::Fault => holder.map(|address| self.name_of(address)),
+            },
+            reason: election.reason.to_string(),
+            seconds_in_role: election.role_since.elapsed().as_secs(),
+            transitions: election.transitions,
+            adverts_sent: election.adverts_sent,
+            adverts_received: election.adverts_received,
+            adverts_rejected: election
+                .adverts_rejected
+                .iter()
+                .map(|(reason, count)| (reason.to_string(), *count))
+                .collect(),
+            clients_reset: self.api.relay.clients_reset(),
+            notify_failures: self.notifier.failures(),
+        }
+    }
+
+    pub(super) fn publish_view(&self) {
+        if !self.channel.is_on() {
+            return;
+        }
+        let election = self.vip.as_ref().map(Instance::snapshot);
+        let pool = &self.api.pool;
+        self.channel.publish(NodeView {
+            // A plain balancer can be nobody's successor.
+            role: election
+                .as_ref()
+                .map_or(Role::Fault, |election| election.role),
+            priority: self.identity.priority(&self.config()),
+            leaving: election.as_ref().is_some_and(|election| election.leaving),
+            capacity: pool.capacity().borrow().unwrap_or_default(),
+            mac: election.and_then(|election| election.mac),
+            backends: pool.backends().borrow().clone(),
+            config: self.digests.clone(),
+            version: env!("CARGO_PKG_VERSION").into(),
+        });
+    }
+}

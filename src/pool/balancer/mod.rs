@@ -1,0 +1,270 @@
+//! Which backend a client gets, and when its connection has to go.
+//! Events and the time come in, and choices and evictions go out.
+
+mod algorithm;
+mod choice;
+mod drain;
+mod drain_timer;
+mod member;
+mod rebalance;
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
+use std::time::{Duration, Instant};
+
+pub use choice::{Choice, Client};
+pub use member::ConnectError;
+
+use super::{BackendId, Eviction, Overrides, Settings, StickTable};
+use crate::config::{Backend, Sticky};
+use crate::model::{
+    BackendStatus, BackendView, Capacity, CheckReport, FrontendStatus, Health, Override, StickEntry,
+};
+use algorithm::Picker;
+use drain::Retired;
+use member::Member;
+use rebalance::Rebalancer;
+
+/// The most expired stick entries dropped in one step, which keeps the step short.
+const PRUNE_LIMIT: usize = 4096;
+/// A peer's entry loses to ours only if it is older by more than transit could explain.
+const TRANSIT_ALLOWANCE: Duration = Duration::from_secs(1);
+
+pub struct Balancer {
+    members: Vec<Member>,
+    retired: Vec<Retired>,
+    next_id: u32,
+    picker: Picker,
+    sticky: Sticky,
+    table: StickTable,
+    /// The client whose stick entry the last call wrote.
+    last_stored: Option<IpAddr>,
+    rebalancer: Rebalancer,
+    drain_timeout: Duration,
+    max_connections: u64,
+    connections: u64,
+    connections_peak: u64,
+}
+
+/// What the passing of time calls for.
+#[derive(Debug, Default)]
+pub struct Step {
+    pub evictions: Vec<Eviction>,
+    /// A drain or a rebalance is under way, and is smoother with frequent steps.
+    pub busy: bool,
+    /// An automatic rebalance of this many connections has begun.
+    pub rebalancing: Option<u64>,
+}
+
+impl Balancer {
+    pub fn new(settings: &Settings, now: Instant) -> Self {
+        let mut balancer = Self {
+            members: Vec::new(),
+            retired: Vec::new(),
+            next_id: 0,
+            picker: Picker {
+                balance: settings.balance,
+                slow_start: settings.slow_start,
+            },
+            sticky: settings.sticky.clone(),
+            table: StickTable::new(settings.sticky.size as usize, now),
+            last_stored: None,
+            rebalancer: Rebalancer::default(),
+            drain_timeout: Duration::ZERO,
+            max_connections: 0,
+            connections: 0,
+            connections_peak: 0,
+        };
+        balancer.reconfigure(settings, now);
+        balancer
+    }
+
+    /// Backends are matched by name. Connections to one that is gone or has moved drain.
+    pub fn reconfigure(&mut self, settings: &Settings, now: Instant) {
+        let mut former = std::mem::take(&mut self.members);
+        for backend in &settings.backends {
+            let known = former
+                .iter()
+                .position(|old| old.config.name == backend.name);
+            let known = known.map(|index| former.swap_remove(index));
+            let member = self.update_member(known, backend);
+            self.members.push(member);
+        }
+        let removed = former.into_iter().filter_map(|member| member.target);
+        self.retired.extend(removed.map(Retired::from));
+
+        let size = settings.sticky.size as usize;
+        if !settings.sticky.enabled {
+            self.table = StickTable::new(size, now);
+        } else if size != self.table.size() {
+            self.table.resize(size, now);
+        }
+        self.sticky = settings.sticky.clone();
+        self.picker.balance = settings.balance;
+        self.picker.slow_start = settings.slow_start;
+        self.rebalancer.config = settings.rebalance.clone();
+        self.drain_timeout = settings.drain_timeout;
+        self.max_connections = settings.max_connections.into();
+    }
+
+    fn update_member(&mut self, known: Option<Member>, backend: &Backend) -> Member {
+        let has_moved = |member: &Member| member.config.address != backend.address;
+        let needs_address = known.as_ref().is_none_or(has_moved);
+        let mut member = known.unwrap_or_else(|| {
+            self.next_id += 1;
+            Member::new(BackendId(self.next_id), backend.clone())
+        });
+        member.config = backend.clone();
+        member.credit = 0;
+        if needs_address {
+            member.report = CheckReport::default();
+            member.reported_at = None;
+            let replaced = member.move_to(backend.address.socket_addr());
+            self.retired.extend(replaced.map(Retired::from));
+        }
+        member
+    }
+
+    /// Takes in a check of `backend`. Returns whether it changes where clients may go.
+    pub fn report(&mut self, backend: &Backend, report: CheckReport, now: Instant) -> bool {
+        let is_checked = |member: &&mut Member| {
+            member.config.name == backend.name && member.config.address == backend.address
+        };
+        let Some(member) = self.members.iter_mut().find(is_checked) else {
+            return false;
+        };
+        let before = &member.report;
+        let changed = (before.health, before.address) != (report.health, report.address);
+        if report.health == Health::Ready
+            && !matches!(before.health, Health::Ready | Health::Unchecked)
+        {
+            member.recovered_at = Some(now);
+        }
+        let replaced = member.move_to(report.address);
+        self.retired.extend(replaced.map(Retired::from));
+        member.report = report;
+        member.reported_at = Some(now);
+        changed
+    }
+
+    /// Stops dialling `address`, until a check reports it.
+    pub fn forget_address(&mut self, address: SocketAddr) {
+        for member in &mut self.members {
+            member.target.take_if(|target| target.address == address);
+        }
+    }
+
+    /// An override lasts as long as its backend's name does.
+    pub(super) fn apply(&mut self, overrides: &Overrides, now: Instant) {
+        for index in 0..self.members.len() {
+            let name = self.members[index].config.name.clone();
+            self.set_override(&name, overrides.get(&name), now);
+        }
+    }
+
+    /// Returns whether there is such a backend.
+    pub fn set_override(&mut self, name: &str, operator: Override, now: Instant) -> bool {
+        let Some(member) = self.members.iter_mut().find(|one| one.config.name == name) else {
+            return false;
+        };
+        let (was_usable, old_weight) = (member.is_usable(), member.weight());
+        member.operator = operator;
+        if member.is_usable() && !was_usable {
+            member.recovered_at = Some(now);
+        }
+        if member.weight() != old_weight {
+            self.members.iter_mut().for_each(|member| member.credit = 0);
+        }
+        true
+    }
+
+    pub fn step(&mut self, now: Instant) -> Step {
+        self.table.prune(PRUNE_LIMIT, now);
+        let mut evictions = Vec::new();
+        let is_draining = self.advance_drains(&mut evictions, now);
+        let rebalancing = self.advance_rebalance(&mut evictions, now);
+        Step {
+            evictions,
+            busy: is_draining || self.rebalancer.remaining() > 0,
+            rebalancing,
+        }
+    }
+
+    /// What the checks say, whatever operators have asked. `None` until they can say it.
+    pub fn capacity(&self) -> Option<Capacity> {
+        let offer = |member: &Member| match member.report.health {
+            Health::Ready => Capacity::Ready,
+            _ if member.report.answering => Capacity::Answering,
+            _ => Capacity::None,
+        };
+        let best = self.members.iter().map(offer).max().unwrap_or_default();
+        let all_reported = self.members.iter().all(|one| one.reported_at.is_some());
+        (all_reported || best == Capacity::Ready).then_some(best)
+    }
+
+    pub fn backend_statuses(&self, now: Instant) -> Vec<BackendStatus> {
+        self.members.iter().map(|one| one.status(now)).collect()
+    }
+
+    pub fn backend_views(&self) -> BTreeMap<String, BackendView> {
+        let named = |member: &Member| (member.config.name.clone(), member.view());
+        self.members.iter().map(named).collect()
+    }
+
+    /// The part of the frontend's status that is decided here.
+    pub fn frontend_status(&self) -> FrontendStatus {
+        FrontendStatus {
+            connections: self.connections,
+            connections_peak: self.connections_peak,
+            connections_limit: self.max_connections,
+            stick_entries: self.table.count() as u64,
+            stick_size: self.table.size() as u64,
+            rebalance_remaining: self.rebalancer.remaining(),
+            ..FrontendStatus::default()
+        }
+    }
+
+    pub fn stick_table(&self) -> &StickTable {
+        &self.table
+    }
+
+    pub fn backend_names(&self) -> impl Iterator<Item = (BackendId, &str)> {
+        self.members.iter().map(|one| (one.id, &*one.config.name))
+    }
+
+    /// The client whose stick entry the last call wrote, for the journal.
+    pub fn take_stored(&mut self) -> Option<IpAddr> {
+        self.last_stored.take()
+    }
+
+    /// Takes a peer's entry, unless ours is more recent or its backend is unknown here.
+    pub fn learn(&mut self, entry: &StickEntry, now: Instant) {
+        let life = Duration::from_millis(entry.expires_in_ms).min(self.sticky.expire.0);
+        let ours = self.table.get(entry.client, now);
+        let is_stale = ours.is_some_and(|ours| ours.expires_in > life + TRANSIT_ALLOWANCE);
+        let named = self
+            .backend_names()
+            .find(|(_, name)| *name == entry.backend);
+        if let Some((id, _)) = named
+            && self.sticky.enabled
+            && !is_stale
+        {
+            self.table.set(entry.client, id, now + life);
+        }
+    }
+
+    fn stick(&mut self, client: IpAddr, backend: BackendId, now: Instant) {
+        if self.sticky.enabled {
+            self.table.set(client, backend, now + self.sticky.expire.0);
+            self.last_stored = Some(client);
+        }
+    }
+
+    fn index_of(&self, id: BackendId) -> Option<usize> {
+        self.members.iter().position(|member| member.id == id)
+    }
+
+    fn member(&self, id: BackendId) -> Option<&Member> {
+        self.index_of(id).map(|index| &self.members[index])
+    }
+}

@@ -1,0 +1,31 @@
+//! The part of a config that describes one pool.
+
+use std::time::Duration;
+
+use crate::config::{Backend, Balance, Config, Rebalance, Sticky};
+
+#[derive(Debug, Clone)]
+pub struct Settings {
+    pub backends: Vec<Backend>,
+    pub balance: Balance,
+    pub sticky: Sticky,
+    pub slow_start: Duration,
+    pub rebalance: Rebalance,
+    pub drain_timeout: Duration,
+    pub max_connections: u32,
+}
+
+impl Settings {
+    /// The pool of apiservers.
+    pub fn for_api(config: &Config) -> Self {
+        Self {
+            backends: config.backends.clone(),
+            balance: config.balance,
+            sticky: config.sticky.clone(),
+            slow_start: config.slow_start.0,
+            rebalance: config.rebalance.clone(),
+            drain_timeout: config.timeouts.drain.0,
+            max_connections: config.max_connections,
+        }
+    }
+}
