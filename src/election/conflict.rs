@@ -4,11 +4,11 @@
 //! announces only while its daemon runs and has a backend, and its own address accepts a probe
 //! only while no firewall has cut it off. A holder yields to a rival that shows both.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant};
 
-use super::settings::Situation;
-use super::{Action, Speaker};
+use super::context::Context;
+use super::{Action, Neighbour};
 
 /// Announcements that crossed ours on the wire are no answer to them.
 const ANSWER_AFTER: Duration = Duration::from_millis(200);
@@ -30,7 +30,7 @@ pub(super) struct Rivals {
 
 #[derive(Debug, Clone, Copy)]
 struct Rival {
-    speaker: Speaker,
+    neighbour: Neighbour,
     first: Instant,
     last: Instant,
     /// It has announced, and is one of the cluster.
@@ -43,8 +43,8 @@ impl Rival {
         self.last - self.first
     }
 
-    fn is_suspect(&self, situation: &Situation) -> bool {
-        match situation.is_outranked_by(self.speaker) {
+    fn is_suspect(&self, context: &Context) -> bool {
+        match context.is_outranked_by(self.neighbour) {
             Some(true) => self.age() > STUBBORN_AFTER,
             Some(false) => self.age() > STUBBORN_AFTER + SENIORITY,
             None => false,
@@ -61,37 +61,37 @@ pub(super) enum Verdict {
 }
 
 impl Rivals {
-    pub fn stubborn(&self) -> Option<Speaker> {
+    pub fn stubborn(&self) -> Option<Neighbour> {
         let rival = self
             .rivals
             .iter()
             .find(|rival| rival.age() > STUBBORN_AFTER)?;
-        Some(rival.speaker)
+        Some(rival.neighbour)
     }
 
     /// Whether to stop announcing, since the rival may well serve where we can't.
-    pub fn call_for_quiet(&self, now: Instant, situation: &Situation) -> bool {
+    pub fn call_for_quiet(&self, now: Instant, context: &Context) -> bool {
         let may_be_cut_off = !is_fresh(self.reached_a_node, now);
         let is_better_placed =
-            |rival: &Rival| situation.lacks_backend() || (rival.contends && may_be_cut_off);
+            |rival: &Rival| context.lacks_backend() || (rival.contends && may_be_cut_off);
         self.rivals.iter().any(is_better_placed)
     }
 
-    pub fn on_sighting(
+    pub fn on_arp(
         &mut self,
         now: Instant,
-        speaker: Speaker,
+        neighbour: Neighbour,
         is_announcement: bool,
-        situation: &Situation,
+        context: &Context,
         out: &mut Vec<Action>,
     ) -> Verdict {
         let known = self
             .rivals
             .iter()
-            .position(|rival| rival.speaker.mac == speaker.mac);
+            .position(|rival| rival.neighbour.mac == neighbour.mac);
         if known.is_none() && self.rivals.len() < MAX_RIVALS {
             self.rivals.push(Rival {
-                speaker,
+                neighbour,
                 first: now,
                 last: now,
                 contends: false,
@@ -99,24 +99,24 @@ impl Rivals {
             });
         }
         let mut rivals = self.rivals.iter_mut();
-        let Some(rival) = rivals.find(|rival| rival.speaker.mac == speaker.mac) else {
+        let Some(rival) = rivals.find(|rival| rival.neighbour.mac == neighbour.mac) else {
             return Verdict::Stay;
         };
-        (rival.speaker, rival.last) = (speaker, now);
+        (rival.neighbour, rival.last) = (neighbour, now);
         let stay = if known.is_some() {
             Verdict::Stay
         } else {
             Verdict::New
         };
-        let Some(is_outranked) = situation.is_outranked_by(speaker) else {
+        let Some(is_outranked) = context.is_outranked_by(neighbour) else {
             return stay;
         };
         if is_announcement && !std::mem::replace(&mut rival.contends, true) {
-            probe_nodes(situation, out);
+            probe_nodes(context, out);
         }
         let it_serves =
             is_announcement && rival.age() >= ANSWER_AFTER && is_fresh(rival.accepted, now);
-        let yields = match situation.lacks_backend() {
+        let yields = match context.lacks_backend() {
             false => it_serves && is_outranked,
             true => it_serves || (is_outranked && rival.age() > STUBBORN_AFTER),
         };
@@ -129,27 +129,27 @@ impl Rivals {
         now: Instant,
         address: IpAddr,
         serves: bool,
-        situation: &Situation,
+        context: &Context,
     ) -> bool {
         self.reached_a_node = Some(now);
         let mut rivals = self.rivals.iter_mut();
         rivals
-            .find(|rival| rival.speaker.node == Some(address))
+            .find(|rival| rival.neighbour.node == Some(address))
             .is_some_and(|rival| {
                 rival.accepted = Some(now);
-                serves && rival.is_suspect(situation)
+                serves && rival.is_suspect(context)
             })
     }
 
     /// Forgets rivals that have gone, and keeps probing while any of the others matters.
-    pub fn review(&mut self, now: Instant, situation: &Situation, out: &mut Vec<Action>) {
+    pub fn review(&mut self, now: Instant, context: &Context, out: &mut Vec<Action>) {
         self.rivals.retain(|rival| now < rival.last + GONE_AFTER);
         if self
             .rivals
             .iter()
-            .any(|rival| rival.contends || rival.is_suspect(situation))
+            .any(|rival| rival.contends || rival.is_suspect(context))
         {
-            probe_nodes(situation, out);
+            probe_nodes(context, out);
         }
     }
 }
@@ -158,7 +158,8 @@ fn is_fresh(sign: Option<Instant>, now: Instant) -> bool {
     sign.is_some_and(|at| now < at + GONE_AFTER)
 }
 
-fn probe_nodes(situation: &Situation, out: &mut Vec<Action>) {
-    let others = situation.settings.others.iter().flatten();
-    out.extend(others.map(|other| Action::WitnessNode(other.address)));
+fn probe_nodes(context: &Context, out: &mut Vec<Action>) {
+    let settings = &context.settings;
+    let service = |node: &IpAddr| SocketAddr::new(*node, settings.service.port());
+    out.extend(settings.nodes.iter().map(service).map(Action::WitnessNode));
 }

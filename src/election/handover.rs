@@ -1,10 +1,10 @@
-//! Finding a successor while still serving, so that a planned move refuses no connection.
+//! ProbeResult a successor while still serving, so that a planned move refuses no connection.
 
 use std::collections::VecDeque;
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
-use super::settings::Situation;
+use super::context::Context;
 use super::timing::HANDOVER_PATIENCE;
 use super::{Action, Reason};
 
@@ -31,9 +31,9 @@ enum Step {
 }
 
 impl Handover {
-    pub fn to_anyone(now: Instant, reason: Reason, situation: &Situation) -> Self {
-        let mut handover = Self::to_one_of(now, reason, situation.successors());
-        if reason == Reason::Stopping || !situation.is_alone() {
+    pub fn to_anyone(now: Instant, reason: Reason, context: &Context) -> Self {
+        let mut handover = Self::to_one_of(now, reason, context.successors());
+        if reason == Reason::Stopping || !context.is_alone() {
             handover.steps.push_back(Step::Resign);
         }
         handover
@@ -53,7 +53,7 @@ impl Handover {
     }
 
     /// Takes the next step. Returns false if none is left.
-    pub fn advance(&mut self, now: Instant, situation: &Situation, out: &mut Vec<Action>) -> bool {
+    pub fn advance(&mut self, now: Instant, context: &Context, out: &mut Vec<Action>) -> bool {
         let patience = match self.steps.pop_front() {
             None => return false,
             Some(Step::Ask(peer)) => {
@@ -61,26 +61,26 @@ impl Handover {
                 HANDOVER_PATIENCE
             }
             Some(Step::Resign) => {
-                out.push(Action::Advertise { priority: 0 });
+                out.push(context.settings.advertise(0));
                 self.has_resigned = true;
-                self.wait_after_resigning(situation)
+                self.wait_after_resigning(context)
             }
         };
         self.deadline = now + patience;
         true
     }
 
-    fn wait_after_resigning(&self, situation: &Situation) -> Duration {
-        let settings = &situation.settings;
-        let skew = |priority: u8| situation.skew(priority, settings.interval);
+    fn wait_after_resigning(&self, context: &Context) -> Duration {
+        let settings = &context.settings;
+        let skew = |priority: u8| context.skew(priority, settings.interval);
         let priorities = settings.others.iter().flatten().map(|other| other.priority);
         let first_claim = skew(priorities.max().unwrap_or(settings.me.priority));
         let wait = match self.reason {
-            Reason::Stopping if situation.is_alone() => Duration::ZERO,
+            Reason::Stopping if context.is_alone() => Duration::ZERO,
             // Slow timers are those of a migration, and keepalived adds the VIP without waiting
             // for us to drop it. Serving until just before then leaves a short gap and no overlap.
             Reason::Stopping if first_claim > CLAIM_TIME => first_claim - CLAIM_TIME,
-            _ => skew(1) + situation.longest_stagger() + CLAIM_TIME,
+            _ => skew(1) + context.longest_stagger() + CLAIM_TIME,
         };
         wait.min(LONGEST_RESIGNATION)
     }

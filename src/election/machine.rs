@@ -1,21 +1,25 @@
 //! The roles, and the moves between them.
 
-use std::collections::BTreeMap;
+use std::collections::VecDeque;
+use std::mem;
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::handover::Handover;
-use super::isolation::Isolation;
-use super::settings::Situation;
-use super::tenure::Tenure;
+use super::backup::Backup;
+use super::context::Context;
+use super::fitness::Fitness;
+use super::holder::Holder;
 use super::timing::{OVERLAP, PAUSE};
-use super::watch::Watch;
-use super::{Action, Event, Rank, Reason, Settings, Speaker};
-use crate::model::Role;
+use super::{Action, Event, FaultCause, Neighbour, Reason, Rejected, adverts};
+use crate::config::{Config, Identity};
+use crate::model::{Advert, Malformed, Role};
 
+/// After each [`handle`](Self::handle), carry out every [`next_action`](Self::next_action).
 #[derive(Debug)]
 pub struct Election {
-    situation: Situation,
+    context: Context,
+    fitness: Fitness,
     state: State,
     reason: Reason,
     is_stopping: bool,
@@ -23,39 +27,38 @@ pub struct Election {
     deadline: Option<Instant>,
     /// Until then, a call to take over may have been waiting since before a pause.
     wary_until: Instant,
+    /// Since the last tick, a host that is not known to be a node has announced the VIP.
+    has_seen_stranger: bool,
+    actions: VecDeque<Action>,
 }
 
 #[derive(Debug)]
 enum State {
-    Backup(Watch),
-    Holder(Tenure),
+    Backup(Backup),
+    Holder(Holder),
     /// A successor has the VIP, and this node keeps it until clients have learnt that.
     Departing {
         until: Instant,
-        watch: Watch,
+        backup: Backup,
     },
     Fault,
     Stopped,
 }
 
 impl Election {
-    pub fn new(now: Instant, settings: Settings) -> Self {
-        let situation = Situation {
-            settings,
-            capacity: None,
-            capacity_since: now,
-            peers: BTreeMap::new(),
-            isolation: Isolation::default(),
-            leaving: false,
-            spared: None,
-        };
+    /// `address` is the one that this node advertises from. The config must have a VIP.
+    pub fn new(now: Instant, identity: Identity, address: IpAddr, config: Arc<Config>) -> Self {
+        let context = Context::new(now, identity, address, config);
         Self {
-            state: State::Backup(Watch::new(now, &situation)),
-            situation,
+            state: State::Backup(Backup::new(now, &context)),
+            context,
+            fitness: Fitness::default(),
             reason: Reason::Starting,
             is_stopping: false,
             deadline: Some(now),
             wary_until: now,
+            has_seen_stranger: false,
+            actions: [Action::CheckInterface].into(),
         }
     }
 
@@ -69,8 +72,10 @@ impl Election {
 
     pub fn reason(&self) -> Reason {
         match &self.state {
-            State::Backup(watch) if self.reason == Reason::Starting || watch.adverts_blocked() => {
-                watch.reason().unwrap_or(self.reason)
+            State::Backup(backup)
+                if self.reason == Reason::Starting || backup.adverts_blocked() =>
+            {
+                backup.reason().unwrap_or(self.reason)
             }
             _ => self.reason,
         }
@@ -78,14 +83,19 @@ impl Election {
 
     pub fn holder(&self) -> Option<IpAddr> {
         match &self.state {
-            State::Backup(watch) => watch.holder(),
-            State::Holder(_) | State::Departing { .. } => Some(self.situation.settings.me.address),
+            State::Backup(backup) => backup.holder(),
+            State::Holder(_) | State::Departing { .. } => Some(self.context.settings.me.address),
             State::Fault | State::Stopped => None,
         }
     }
 
+    /// The other nodes, listed or connected.
+    pub fn nodes(&self) -> &[IpAddr] {
+        &self.context.settings.nodes
+    }
+
     pub fn is_leaving(&self) -> bool {
-        self.situation.leaving || self.is_stopping
+        self.context.leaving || self.is_stopping
     }
 
     pub fn has_stopped(&self) -> bool {
@@ -93,13 +103,13 @@ impl Election {
     }
 
     pub fn adverts_blocked(&self) -> bool {
-        matches!(&self.state, State::Backup(watch) if watch.adverts_blocked())
+        matches!(&self.state, State::Backup(backup) if backup.adverts_blocked())
     }
 
     /// A host that has kept the VIP beside this holder for longer than a lease lasts.
-    pub fn stubborn_rival(&self) -> Option<Speaker> {
+    pub fn stubborn_rival(&self) -> Option<Neighbour> {
         match &self.state {
-            State::Holder(tenure) => tenure.stubborn_rival(),
+            State::Holder(holder) => holder.stubborn_rival(),
             _ => None,
         }
     }
@@ -109,49 +119,140 @@ impl Election {
         self.deadline
     }
 
-    pub fn reconfigure(&mut self, now: Instant, settings: Settings) {
-        self.situation.settings = settings;
-        self.deadline = self.deadline.map(|deadline| deadline.min(now));
+    pub fn next_action(&mut self) -> Option<Action> {
+        self.actions.pop_front()
     }
 
-    pub fn handle(&mut self, now: Instant, event: Event) -> Vec<Action> {
+    pub fn handle(&mut self, now: Instant, event: Event) {
         let mut out = Vec::new();
-        if self.deadline.is_some_and(|deadline| now > deadline + PAUSE) {
-            self.on_pause(now, &mut out);
+        let fault = self.fitness.fault();
+        match event {
+            Event::Tick { is_relay_stalled } => self.on_tick(now, is_relay_stalled, &mut out),
+            Event::InterfaceChecked { is_usable } => self.fitness.is_link_down = !is_usable,
+            Event::LeaseRefused { vips } => self.on_lease_refused(now, vips, &mut out),
+            Event::Advert(from, ref advert) => match self.check_advert(from, advert) {
+                Ok(()) => {
+                    self.actions.push_back(Action::ReportAdvertAccepted);
+                    self.step(now, &event, &mut out);
+                }
+                Err(rejected) => out.push(Action::ReportAdvertRejected(from, rejected)),
+            },
+            _ => self.step(now, &event, &mut out),
         }
-        self.note(now, &event, &mut out);
-        let situation = &self.situation;
+        if self.fitness.fault() != fault {
+            self.notice_pause(now, &mut out);
+            self.on_fitness(now, self.fitness.fault(), &mut out);
+            self.set_deadline(now);
+        }
+        self.actions.extend(out);
+    }
+
+    fn check_advert(
+        &self,
+        from: IpAddr,
+        advert: &Result<Advert, Malformed>,
+    ) -> Result<(), Rejected> {
+        let advert = advert.as_ref().map_err(|malformed| *malformed)?;
+        let settings = &self.context.settings;
+        adverts::check(
+            &settings.config,
+            from,
+            settings.nodes.contains(&from),
+            advert,
+        )
+    }
+
+    fn on_tick(&mut self, now: Instant, is_relay_stalled: bool, out: &mut Vec<Action>) {
+        self.fitness.is_relay_stalled = is_relay_stalled;
+        if self.fitness.end_back_off_if_due(now) {
+            out.push(Action::ReportBackOffOver);
+        }
+        if self.fitness.is_link_down {
+            out.push(Action::CheckInterface);
+        }
+        // A holder probes anyway; a backup does so only to learn whose address it saw.
+        if mem::take(&mut self.has_seen_stranger) && self.role() != Role::Holder {
+            out.push(Action::ArpProbe);
+        }
+    }
+
+    fn on_lease_refused(&mut self, now: Instant, vips: usize, out: &mut Vec<Action>) {
+        // One family that the kernel refuses must not cost the cluster the other.
+        if vips == self.context.settings.config.vip.len() {
+            // Advertise and announce nothing that we don't have.
+            self.actions.clear();
+            self.fitness.back_off(now);
+            out.push(Action::CheckInterface);
+        }
+    }
+
+    fn on_fitness(&mut self, now: Instant, fault: Option<FaultCause>, out: &mut Vec<Action>) {
+        match (fault, &self.state) {
+            (_, State::Stopped) => {}
+            (Some(cause), state) => {
+                if let State::Holder(holder) = state
+                    && holder.on_successor() != Some(Reason::Paused)
+                {
+                    out.push(self.context.settings.advertise(0));
+                }
+                if self.role() == Role::Holder {
+                    out.push(Action::Release);
+                }
+                self.state = match self.is_stopping {
+                    true => State::Stopped,
+                    false => State::Fault,
+                };
+                self.reason = Reason::Fault(cause);
+            }
+            (None, State::Fault) => {
+                self.state = State::Backup(Backup::new(now, &self.context));
+                self.reason = Reason::Starting;
+            }
+            (None, _) => {}
+        }
+    }
+
+    /// Gives an event to the current role, which may end on it.
+    fn step(&mut self, now: Instant, event: &Event, out: &mut Vec<Action>) {
+        self.notice_pause(now, out);
+        self.note(now, event, out);
         match &mut self.state {
-            State::Backup(watch) => {
+            State::Backup(backup) => {
                 let is_wary = now < self.wary_until;
-                if let Some(reason) = as_backup(watch, now, &event, is_wary, situation, &mut out) {
-                    self.claim(now, reason, &event, &mut out);
+                if let Some(reason) = backup.on_event(now, event, is_wary, &self.context, out) {
+                    self.claim(now, reason, event, out);
                 }
             }
-            State::Holder(tenure) => {
-                if let Some(reason) = as_holder(tenure, now, &event, situation, &mut out) {
-                    self.give_way(now, reason, &event, &mut out);
+            State::Holder(holder) => {
+                if let Some(reason) = holder.on_event(now, event, &self.context, out) {
+                    self.give_way(now, reason, event, out);
                 }
             }
-            State::Departing { until, .. } if now >= *until => self.finish_departure(&mut out),
+            State::Departing { until, .. } if now >= *until => self.finish_departure(out),
             State::Departing { .. } | State::Fault | State::Stopped => {}
         }
+        self.set_deadline(now);
+    }
+
+    fn set_deadline(&mut self, now: Instant) {
         let deadline = match &self.state {
-            State::Backup(watch) => Some(watch.deadline(&self.situation)),
-            State::Holder(tenure) => Some(tenure.deadline(&self.situation)),
+            State::Backup(backup) => Some(backup.deadline(&self.context)),
+            State::Holder(holder) => Some(holder.deadline(&self.context)),
             State::Departing { until, .. } => Some(*until),
             State::Fault | State::Stopped => None,
         };
         self.deadline = deadline.map(|deadline| deadline.max(now));
-        out
     }
 
-    fn on_pause(&mut self, now: Instant, out: &mut Vec<Action>) {
+    fn notice_pause(&mut self, now: Instant, out: &mut Vec<Action>) {
+        if self.deadline.is_none_or(|deadline| now <= deadline + PAUSE) {
+            return;
+        }
         self.wary_until = now + PAUSE;
         match &mut self.state {
-            State::Backup(watch) | State::Departing { watch, .. } => watch.restart(now),
-            State::Holder(tenure) => {
-                if let Some(reason) = tenure.on_pause(now) {
+            State::Backup(backup) | State::Departing { backup, .. } => backup.restart(now),
+            State::Holder(holder) => {
+                if let Some(reason) = holder.on_pause(now) {
                     self.give_way(now, reason, &Event::Timer, out);
                 }
             }
@@ -161,56 +262,57 @@ impl Election {
 
     /// Takes in what matters in every role.
     fn note(&mut self, now: Instant, event: &Event, out: &mut Vec<Action>) {
-        let situation = &mut self.situation;
+        let context = &mut self.context;
         match (event, &mut self.state) {
             (_, State::Stopped) => {}
-            (Event::Capacity(capacity), _) if situation.capacity != Some(*capacity) => {
-                (situation.capacity, situation.capacity_since) = (Some(*capacity), now);
+            (Event::Capacity(capacity), _) if context.capacity != Some(*capacity) => {
+                (context.capacity, context.capacity_since) = (Some(*capacity), now);
+            }
+            (Event::Reload(config), _) => {
+                context.configure(config.clone());
+                out.push(Action::CheckInterface);
+            }
+            (
+                Event::Arp {
+                    from,
+                    is_announcement,
+                },
+                _,
+            ) => {
+                self.has_seen_stranger |=
+                    *is_announcement && from.node.is_none() && !context.settings.nodes.is_empty();
             }
             (Event::PeerSpoke(address, peer), state) => {
-                let is_back = situation.peers.insert(*address, *peer).is_none();
-                situation.isolation.on_peer_spoke(now, *address);
+                let is_back = context.peers.insert(*address, *peer).is_none();
+                context.isolation.on_peer_spoke(now, *address);
                 // It may have been a holder behind a partition, with clients of its own.
-                if let (true, State::Holder(tenure)) = (is_back, state) {
-                    tenure.reassert(now, situation, out);
+                if let (true, State::Holder(holder)) = (is_back, state) {
+                    holder.reassert(now, context, out);
+                }
+                if context.update_membership(*address) {
+                    out.push(Action::CheckInterface);
                 }
             }
             (Event::PeerLost { address, closed }, _) => {
-                situation.peers.remove(address);
-                situation
+                context.peers.remove(address);
+                let has_other_peers = !context.peers.is_empty();
+                context
                     .isolation
-                    .on_peer_lost(*address, *closed, !situation.peers.is_empty());
+                    .on_peer_lost(*address, *closed, has_other_peers);
+                if context.update_membership(*address) {
+                    out.push(Action::CheckInterface);
+                }
             }
-            (Event::StepDown, _) => situation.leaving = true,
+            (Event::StepDown, _) => context.leaving = true,
             (Event::MoveTo(address), _) => {
-                situation.spared = Some(*address);
-                situation.leaving &= *address != situation.settings.me.address;
+                context.spared = Some(*address);
+                context.leaving &= *address != context.settings.me.address;
             }
             (Event::Stop, state) => {
                 self.is_stopping = true;
                 if matches!(state, State::Backup(_) | State::Fault) {
                     (self.state, self.reason) = (State::Stopped, Reason::Stopping);
                 }
-            }
-            (Event::Fitness(Some(unfit)), state) => {
-                if let State::Holder(tenure) = state
-                    && tenure.on_successor() != Some(Reason::Paused)
-                {
-                    out.push(Action::Advertise { priority: 0 });
-                }
-                if self.role() == Role::Holder {
-                    out.push(Action::Release);
-                }
-                self.state = if self.is_stopping {
-                    State::Stopped
-                } else {
-                    State::Fault
-                };
-                self.reason = Reason::Unfit(*unfit);
-            }
-            (Event::Fitness(None), State::Fault) => {
-                (self.state, self.reason) =
-                    (State::Backup(Watch::new(now, situation)), Reason::Starting);
             }
             _ => {}
         }
@@ -221,33 +323,28 @@ impl Election {
             Event::TakeOver { from } => Some(*from),
             _ => None,
         };
-        self.situation.spared = None;
-        self.state = State::Holder(Tenure::begin(now, predecessor, &self.situation, out));
+        self.context.spared = None;
+        self.state = State::Holder(Holder::begin(now, predecessor, &self.context, out));
         self.reason = reason;
     }
 
     fn give_way(&mut self, now: Instant, reason: Reason, cause: &Event, out: &mut Vec<Action>) {
-        let mut watch = Watch::new(now, &self.situation);
-        as_backup(&mut watch, now, cause, true, &self.situation, out);
-        let successor = watch.holder();
-        if let Event::NodeAnswers { address, .. } = cause {
+        let mut backup = Backup::new(now, &self.context);
+        backup.on_event(now, cause, true, &self.context, out);
+        let successor = backup.holder();
+        if let Event::NodeProbed(address, _) = cause {
             // Preempting a holder that can't hear us would only start the conflict again.
-            self.situation.spared = Some(*address);
+            self.context.spared = Some(*address);
         }
         // A successor that is not on the channel may be keepalived, which expects no overlap.
-        let is_peer = successor.is_some_and(|address| self.situation.peers.contains_key(&address));
+        let is_peer = successor.is_some_and(|address| self.context.peers.contains_key(&address));
         let overlap = if is_peer && reason != Reason::Paused {
             OVERLAP
         } else {
             Duration::ZERO
         };
-        (self.state, self.reason) = (
-            State::Departing {
-                until: now + overlap,
-                watch,
-            },
-            reason,
-        );
+        let until = now + overlap;
+        (self.state, self.reason) = (State::Departing { until, backup }, reason);
         if overlap.is_zero() {
             self.finish_departure(out);
         }
@@ -255,102 +352,10 @@ impl Election {
 
     fn finish_departure(&mut self, out: &mut Vec<Action>) {
         out.push(Action::Release);
-        if let State::Departing { watch, .. } = std::mem::replace(&mut self.state, State::Stopped)
+        if let State::Departing { backup, .. } = mem::replace(&mut self.state, State::Stopped)
             && !self.is_stopping
         {
-            self.state = State::Backup(watch);
+            self.state = State::Backup(backup);
         }
     }
-}
-
-/// Returns the reason to claim the VIP, if there is one.
-fn as_backup(
-    watch: &mut Watch,
-    now: Instant,
-    event: &Event,
-    is_wary: bool,
-    situation: &Situation,
-    out: &mut Vec<Action>,
-) -> Option<Reason> {
-    match *event {
-        Event::Timer => return watch.on_timer(now, situation, out),
-        Event::Advert { priority: 0, .. } | Event::TakeOver { .. } if is_wary => {}
-        Event::Advert {
-            from, priority: 0, ..
-        } => watch.on_resignation(now, from),
-        Event::Advert {
-            from,
-            priority,
-            interval,
-        } => {
-            watch.on_advert(
-                now,
-                from,
-                priority,
-                interval,
-                situation.settings.me.priority,
-            );
-        }
-        Event::Witness { asked, finding } => watch.on_finding(now, asked, finding),
-        Event::Sighting {
-            speaker,
-            is_announcement: true,
-        } if situation.is_outranked_by(speaker).is_some() => {
-            watch.on_announcement(now, speaker);
-        }
-        Event::PeerSpoke(address, peer) if peer.role == Role::Holder => {
-            watch.on_peer_holds(now, address)
-        }
-        Event::PeerLost {
-            address,
-            closed: true,
-        } => watch.on_channel_closed(now, address),
-        Event::TakeOver { from } if watch.holder().is_none_or(|holder| holder == from) => {
-            return Some(Reason::AskedToTakeOver);
-        }
-        _ => {}
-    }
-    None
-}
-
-/// Returns the reason to give up the VIP, if there is one.
-fn as_holder(
-    tenure: &mut Tenure,
-    now: Instant,
-    event: &Event,
-    situation: &Situation,
-    out: &mut Vec<Action>,
-) -> Option<Reason> {
-    match *event {
-        Event::Timer => return tenure.on_timer(now, situation, out),
-        Event::Advert {
-            from: address,
-            priority,
-            ..
-        } => {
-            return tenure.on_advert(now, Rank { priority, address }, situation, out);
-        }
-        Event::Sighting {
-            speaker,
-            is_announcement,
-        } => {
-            return tenure.on_sighting(now, speaker, is_announcement, situation, out);
-        }
-        Event::NodeAnswers { address, serves } => {
-            return tenure.on_node_answers(now, address, serves, situation, out);
-        }
-        Event::PeerSpoke(_, peer) if peer.role == Role::Holder && !peer.leaving => {
-            return tenure.on_successor();
-        }
-        Event::AddressLost => tenure.on_address_lost(now, situation, out),
-        Event::StepDown => {
-            tenure.hand_over(Handover::to_anyone(now, Reason::SteppedDown, situation))
-        }
-        Event::Stop => tenure.hand_over(Handover::to_anyone(now, Reason::Stopping, situation)),
-        Event::MoveTo(address) if address != situation.settings.me.address => {
-            tenure.hand_over(Handover::to_one_of(now, Reason::SteppedDown, [address]));
-        }
-        _ => {}
-    }
-    None
 }

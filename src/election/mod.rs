@@ -1,22 +1,27 @@
 //! Who holds the VIP. It owns no socket and no clock: events and the time go in, and actions and
 //! a deadline come out, so that production and simulation run the same code.
 //!
-//! The base is VRRP (RFC 9568 §6). A backup adds a witness (`watch`), and a holder adds a lease
-//! (`tenure`), conflict resolution by ARP (`conflict`) and a planned `handover`.
+//! The base is VRRP (RFC 9568 §6). A `backup` adds a witness, and a `holder` adds a lease,
+//! conflict resolution by ARP (`conflict`) and a planned `handover`.
 
+#![deny(clippy::disallowed_methods)]
+
+mod adverts;
+mod backup;
 mod conflict;
+mod context;
 mod events;
+mod fitness;
 mod handover;
+mod holder;
 mod isolation;
 mod machine;
 mod reason;
 mod settings;
-mod tenure;
 pub mod timing;
-mod watch;
 
-pub use crate::model::Mac;
-pub use events::{Action, Event, Finding, Peer, Speaker, Unfit};
+pub use adverts::Rejected;
+pub use events::{Action, Event, Neighbour, Peer, ProbeResult, Recipients};
+pub use fitness::FaultCause;
 pub use machine::Election;
 pub use reason::Reason;
-pub use settings::{Rank, Settings};

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::Unfit;
+use super::FaultCause;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Reason {
@@ -24,7 +24,7 @@ pub enum Reason {
     SteppedDown,
     NoBackend,
     Stopping,
-    Unfit(Unfit),
+    Fault(FaultCause),
 }
 
 impl fmt::Display for Reason {
@@ -50,9 +50,9 @@ impl fmt::Display for Reason {
             Self::SteppedDown => "an operator asked it to step down",
             Self::NoBackend => "no backend answered it, and one answers a peer",
             Self::Stopping => "it is stopping",
-            Self::Unfit(Unfit::LinkDown) => "its interface or its address is down or gone",
-            Self::Unfit(Unfit::RelayStalled) => "its relay has stopped making progress",
-            Self::Unfit(Unfit::KernelRefused) => "the kernel refused to set up the VIP",
+            Self::Fault(FaultCause::LinkDown) => "its interface or its address is down or gone",
+            Self::Fault(FaultCause::RelayStalled) => "its relay has stopped making progress",
+            Self::Fault(FaultCause::KernelRefused) => "the kernel refused to set up the VIP",
         })
     }
 }

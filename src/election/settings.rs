@@ -1,28 +1,32 @@
-//! What a node knows besides its role: its settings, its backends' state and its peers.
+//! What follows for the election from the config and from the peers that are connected.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::net::IpAddr;
-use std::time::{Duration, Instant};
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
 
-use super::isolation::Isolation;
-use super::timing::STAGGER;
-use super::{Peer, Speaker};
-use crate::model::{Capacity, Role};
+use super::adverts::own_advert;
+use super::{Action, Peer, Recipients};
+use crate::config::{Config, Identity};
 
 /// RFC 9568 §6.4.3: the higher priority wins, and then the higher address.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Rank {
+pub(super) struct Rank {
     pub priority: u8,
     pub address: IpAddr,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Settings {
+#[derive(Debug)]
+pub(super) struct Settings {
+    pub config: Arc<Config>,
     pub me: Rank,
-    /// The other nodes, or `None` where the config lists no nodes and any sender is one.
+    /// The other nodes, or `None` where the config lists no nodes and any sender is one. A
+    /// connected peer counts even if `nodes` lacks it, as in a rollout.
     pub others: Option<Vec<Rank>>,
-    pub version: u8,
+    /// The addresses in `others`.
+    pub nodes: Arc<[IpAddr]>,
+    /// What the witness dials: a VIP, of this node's own family if there is one.
+    pub service: SocketAddr,
     pub interval: Duration,
     /// The delay before preempting, or `None` without preemption.
     pub preempt_after: Option<Duration>,
@@ -31,124 +35,53 @@ pub struct Settings {
     pub no_backend_delay: Duration,
 }
 
-#[derive(Debug)]
-pub(super) struct Situation {
-    pub settings: Settings,
-    /// `None` until the first checks finish.
-    pub capacity: Option<Capacity>,
-    pub capacity_since: Instant,
-    pub peers: BTreeMap<IpAddr, Peer>,
-    pub isolation: Isolation,
-    /// An operator has asked this node to step down.
-    pub leaving: bool,
-    /// A holder that must not be preempted: an operator chose it, or it can't hear us.
-    pub spared: Option<IpAddr>,
-}
-
-impl Situation {
-    /// The rank that this node advertises. With preemption the operator wants priorities to
-    /// decide, and a lowered one would invite it.
-    pub fn rank(&self, now: Instant) -> Rank {
-        let me = self.settings.me;
-        match self.isolation.applies(now) && self.settings.preempt_after.is_none() {
-            true => Rank { priority: 1, ..me },
-            false => me,
+impl Settings {
+    pub fn new(
+        identity: &Identity,
+        address: IpAddr,
+        config: Arc<Config>,
+        peers: &BTreeMap<IpAddr, Peer>,
+    ) -> Self {
+        let others = identity
+            .node
+            .as_ref()
+            .map(|_| others(identity, &config, peers));
+        let vips = config.vip.iter();
+        let nearest = vips.min_by_key(|vip| vip.ip.is_ipv4() != address.is_ipv4());
+        let vip = nearest.expect("there is no election without a VIP").ip;
+        let vrrp = &config.vrrp;
+        Self {
+            me: Rank {
+                priority: identity.priority(&config),
+                address,
+            },
+            nodes: others.iter().flatten().map(|other| other.address).collect(),
+            others,
+            service: SocketAddr::new(vip, config.port),
+            interval: vrrp.advert_interval.0,
+            preempt_after: vrrp.preempt.then_some(vrrp.preempt_delay.0),
+            no_backend_delay: config.health_check.interval.0.max(Duration::from_secs(1)) * 2,
+            config,
         }
     }
 
-    pub fn lacks_backend(&self) -> bool {
-        self.capacity == Some(Capacity::None)
-    }
-
-    pub fn is_alone(&self) -> bool {
-        self.settings.others.as_ref().is_some_and(Vec::is_empty) && self.peers.is_empty()
-    }
-
-    /// RFC 9568 §6.1, and RFC 3768 §6.1 for version 2, whose skew doesn't scale.
-    pub fn skew(&self, priority: u8, interval: Duration) -> Duration {
-        let unit = match self.settings.version {
-            2 => interval.min(Duration::from_secs(1)),
-            _ => interval,
+    pub fn advertise(&self, priority: u8) -> Action {
+        let recipients = match self.config.uses_multicast() {
+            true => Recipients::Multicast,
+            false => Recipients::Unicast(self.nodes.clone()),
         };
-        unit * (256 - u32::from(priority)) / 256
-    }
-
-    /// How long after the first backup in line this one claims.
-    pub fn stagger(&self, holder: Option<IpAddr>) -> Duration {
-        let me = self.settings.me;
-        let by_rank = match &self.settings.others {
-            Some(others) => {
-                let ahead = |other: &&Rank| **other > me && Some(other.address) != holder;
-                STAGGER * others.iter().filter(ahead).count() as u32
-            }
-            // With no list to rank by, the address's last bits part equal priorities.
-            None => STAGGER * (15 - u32::from(last_byte(me.address) % 16)) / 8,
-        };
-        let better_placed = |address: &IpAddr| Some(*address) != holder;
-        let would_serve_worse =
-            self.lacks_backend() && self.peers_with_backend().any(better_placed);
-        by_rank + self.round() * (u32::from(would_serve_worse) + u32::from(self.leaving))
-    }
-
-    pub fn longest_stagger(&self) -> Duration {
-        self.round() * 3
-    }
-
-    /// The time in which every node has had its turn.
-    fn round(&self) -> Duration {
-        STAGGER
-            * self
-                .settings
-                .others
-                .as_ref()
-                .map_or(3, |others| others.len() as u32 + 1)
-    }
-
-    pub fn peers_with_backend(&self) -> impl Iterator<Item = &IpAddr> {
-        let serves = |peer: &Peer| peer.role != Role::Fault && peer.capacity > Capacity::None;
-        self.peers
-            .iter()
-            .filter(move |(_, peer)| serves(peer))
-            .map(|(address, _)| address)
-    }
-
-    /// The peers that could take over, best first.
-    pub fn successors(&self) -> Vec<IpAddr> {
-        let mut fit: Vec<_> = self
-            .peers
-            .iter()
-            .filter(|(_, peer)| peer.role != Role::Fault)
-            .collect();
-        fit.sort_by_key(|(address, peer)| {
-            let answers = peer.capacity > Capacity::None;
-            Reverse((
-                answers,
-                !peer.leaving,
-                peer.capacity,
-                peer.priority,
-                **address,
-            ))
-        });
-        fit.into_iter().map(|(address, _)| *address).collect()
-    }
-
-    /// Whether `speaker` outranks this node, or `None` if it is not one of the cluster.
-    pub fn is_outranked_by(&self, speaker: Speaker) -> Option<bool> {
-        let Some(others) = &self.settings.others else {
-            // Any sender may be a node, and none has a known rank.
-            return Some(false);
-        };
-        let address = speaker.node?;
-        let told = self.peers.get(&address).map(|peer| peer.priority);
-        let listed = others.iter().find(|other| other.address == address);
-        let priority = told.or(listed.map(|other| other.priority))?;
-        Some(Rank { priority, address } > self.settings.me)
+        Action::Advertise(own_advert(&self.config, priority), recipients)
     }
 }
 
-fn last_byte(address: IpAddr) -> u8 {
-    match address {
-        IpAddr::V4(v4) => v4.octets()[3],
-        IpAddr::V6(v6) => v6.octets()[15],
-    }
+/// A listed node has the priority that the config gives it, whatever it says itself.
+fn others(identity: &Identity, config: &Config, peers: &BTreeMap<IpAddr, Peer>) -> Vec<Rank> {
+    let connected = peers
+        .iter()
+        .map(|(address, peer)| (*address, peer.priority));
+    let mut priorities: BTreeMap<IpAddr, u8> = connected.collect();
+    let listed = identity.others(config);
+    priorities.extend(listed.map(|node| (node.address.0, config.priority_of(node))));
+    let rank = |(address, priority)| Rank { priority, address };
+    priorities.into_iter().map(rank).collect()
 }

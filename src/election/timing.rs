@@ -6,6 +6,9 @@ const fn ms(milliseconds: u64) -> Duration {
     Duration::from_millis(milliseconds)
 }
 
+/// How often the election looks at what no event tells it of, such as a stalled relay.
+pub const TICK: Duration = ms(500);
+
 /// The VIP's lifetime in the kernel, which removes it after a kill or a freeze.
 pub const LEASE: Duration = ms(3000);
 pub const RENEWAL: Duration = ms(1000);

@@ -1,10 +1,12 @@
 //! The types that the proxy, the election, the peers and the admin side share.
 
+mod advert;
 mod backend;
 mod cluster;
 mod request;
 mod status;
 
+pub use advert::*;
 pub use backend::*;
 pub use cluster::*;
 pub use request::*;

@@ -6,8 +6,7 @@ use std::time::{Duration, Instant};
 
 use tracing::{info, warn};
 
-use super::screen::Rejected;
-use crate::election::{Reason, Speaker};
+use crate::election::{Neighbour, Reason, Rejected};
 use crate::model::{Alarm, AlarmKind, Role};
 
 /// How long after its last advertisement an ignored sender is still named.
@@ -17,21 +16,21 @@ const MAX_NAMED: usize = 16;
 
 #[derive(Debug, Default)]
 pub(super) struct Alarms {
-    standing: BTreeMap<AlarmKind, String>,
+    raised: BTreeMap<AlarmKind, String>,
     ignored: Vec<(IpAddr, Rejected, Instant)>,
     has_changed: bool,
 }
 
 impl Alarms {
     pub fn set(&mut self, kind: AlarmKind, message: Option<String>) {
-        if self.standing.get(&kind) == message.as_ref() {
+        if self.raised.get(&kind) == message.as_ref() {
             return;
         }
         self.has_changed = true;
         if let Some(message) = message {
             warn!("{message}");
-            self.standing.insert(kind, message);
-        } else if let Some(message) = self.standing.remove(&kind) {
+            self.raised.insert(kind, message);
+        } else if let Some(message) = self.raised.remove(&kind) {
             let (cause, _fix) = message.split_once(';').unwrap_or((&message, ""));
             info!("no longer so: {cause}");
         }
@@ -56,15 +55,15 @@ impl Alarms {
         if !std::mem::take(&mut self.has_changed) && self.ignored.len() == before {
             return None;
         }
-        let standing = self
-            .standing
+        let raised = self
+            .raised
             .iter()
             .map(|(kind, message)| (*kind, message.clone()));
         let ignored = self.ignored.iter().map(|(sender, rejected, _)| {
             (AlarmKind::AdvertsRejected, ignoring(*sender, *rejected))
         });
         Some(
-            standing
+            raised
                 .chain(ignored)
                 .map(|(kind, message)| Alarm { kind, message })
                 .collect(),
@@ -85,7 +84,7 @@ pub(super) fn log_role(old: Role, new: Role, reason: Reason) {
     }
 }
 
-pub(super) fn conflict(rival: Speaker) -> String {
+pub(super) fn conflict(rival: Neighbour) -> String {
     let mac = rival.mac.map(|byte| format!("{byte:02x}")).join(":");
     let host = rival
         .node

@@ -1,11 +1,14 @@
-//! The election's thread, which connects the state machine to sockets and a clock.
+//! The election's thread, which connects it to sockets and a clock, and decides nothing itself.
 
 mod alarms;
+mod announce;
 mod driver;
 mod interface;
-mod screen;
+mod lease;
+mod publisher;
 mod timer;
-mod wire;
+mod tracker;
+mod vrrp;
 mod witness;
 
 use std::collections::BTreeMap;
@@ -18,8 +21,8 @@ use tokio::sync::{mpsc, oneshot, watch};
 use self::driver::Driver;
 pub use self::interface::Interface;
 use crate::config::{Config, Identity};
-use crate::election::{Event, Mac, Reason};
-use crate::model::{Alarm, Capacity, Role};
+use crate::election::{Event, Reason};
+use crate::model::{Alarm, Capacity, Mac, Role};
 use crate::pool::Watchdog;
 
 /// What is served on the VIP, as far as the election has to know.
@@ -33,13 +36,8 @@ pub struct Service {
 
 /// A handle on the election's thread: what keepalived calls a `vrrp_instance`.
 pub struct Instance {
-    orders: mpsc::UnboundedSender<Order>,
-    report: watch::Receiver<Snapshot>,
-}
-
-enum Order {
-    Tell(Event),
-    Configure(Arc<Config>),
+    events: mpsc::UnboundedSender<Event>,
+    snapshot: watch::Receiver<Snapshot>,
 }
 
 /// What the rest of the daemon has to act on.
@@ -88,24 +86,24 @@ impl Instance {
         service: Service,
         notices: mpsc::UnboundedSender<Notice>,
     ) -> anyhow::Result<Self> {
-        let (orders, inbox) = mpsc::unbounded_channel();
-        let (report, _) = crate::runtime::spawn("election", move || {
+        let (events, inbox) = mpsc::unbounded_channel();
+        let (snapshot, _) = crate::runtime::spawn("election", move || {
             let driver = Driver::open(identity, interface, config, service, notices)?;
             Ok((driver.subscribe(), driver.run(inbox)))
         })?;
-        Ok(Self { orders, report })
+        Ok(Self { events, snapshot })
     }
 
     pub fn tell(&self, event: Event) {
         // The thread ends only on the way to the process's end.
-        let _ = self.orders.send(Order::Tell(event));
+        let _ = self.events.send(event);
     }
 
     pub fn configure(&self, config: Arc<Config>) {
-        let _ = self.orders.send(Order::Configure(config));
+        self.tell(Event::Reload(config));
     }
 
     pub fn snapshot(&self) -> Snapshot {
-        self.report.borrow().clone()
+        self.snapshot.borrow().clone()
     }
 }

@@ -11,7 +11,7 @@ use tokio::net::{TcpSocket, TcpStream};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
-use crate::election::{Event, Finding};
+use crate::election::{Event, ProbeResult};
 use crate::model::WITNESS_PORTS;
 
 /// Longer than the election waits for a silent holder, and short enough that the fastest probing
@@ -23,40 +23,34 @@ pub(super) struct Witness {
     ports: std::iter::Cycle<std::ops::RangeInclusive<u16>>,
     hello: Arc<[u8]>,
     probes: JoinSet<()>,
-    findings: mpsc::UnboundedSender<Event>,
+    results: mpsc::UnboundedSender<Event>,
 }
 
 impl Witness {
-    pub fn new(source: IpAddr, findings: mpsc::UnboundedSender<Event>) -> anyhow::Result<Self> {
+    pub fn new(source: IpAddr, results: mpsc::UnboundedSender<Event>) -> anyhow::Result<Self> {
         let hello = client_hello(source)?.into();
         Ok(Self {
             source,
             ports: WITNESS_PORTS.cycle(),
             hello,
             probes: JoinSet::new(),
-            findings,
+            results,
         })
     }
 
     pub fn ask_holder(&mut self, service: SocketAddr) {
         let asked = Instant::now();
-        self.start(service, move |finding| {
-            Some(Event::Witness { asked, finding })
-        });
+        self.start(service, move |result| Event::VipProbed { asked, result });
     }
 
     pub fn ask_node(&mut self, node: SocketAddr) {
-        self.start(node, move |finding| {
-            let (address, serves) = (node.ip(), finding == Finding::Served);
-            (serves || finding == Finding::Connected)
-                .then_some(Event::NodeAnswers { address, serves })
-        });
+        self.start(node, move |result| Event::NodeProbed(node.ip(), result));
     }
 
     fn start(
         &mut self,
         target: SocketAddr,
-        to_event: impl Fn(Finding) -> Option<Event> + Send + Sync + 'static,
+        to_event: impl Fn(ProbeResult) -> Event + Send + Sync + 'static,
     ) {
         while self.probes.try_join_next().is_some() {}
         let ip = match (target.is_ipv4(), self.source.is_ipv4()) {
@@ -65,12 +59,8 @@ impl Witness {
             _ => self.source,
         };
         let source = SocketAddr::new(ip, self.ports.next().expect("a cycle never ends"));
-        let (hello, findings) = (self.hello.clone(), self.findings.clone());
-        let report = move |finding| {
-            to_event(finding)
-                .into_iter()
-                .for_each(|event| drop(findings.send(event)))
-        };
+        let (hello, results) = (self.hello.clone(), self.results.clone());
+        let report = move |result| drop(results.send(to_event(result)));
         self.probes.spawn(async move {
             let _ =
                 tokio::time::timeout(PROBE_TIMEOUT, probe(source, target, &hello, report)).await;
@@ -78,24 +68,24 @@ impl Witness {
     }
 }
 
-async fn probe(source: SocketAddr, target: SocketAddr, hello: &[u8], report: impl Fn(Finding)) {
+async fn probe(source: SocketAddr, target: SocketAddr, hello: &[u8], report: impl Fn(ProbeResult)) {
     let mut stream = match connect(source, target).await {
         Ok(stream) => stream,
         Err(error) => {
             return match error.kind() {
-                ErrorKind::ConnectionRefused => report(Finding::Refused),
+                ErrorKind::ConnectionRefused => report(ProbeResult::Refused),
                 // Accepted and reset again before we looked.
-                ErrorKind::ConnectionReset | ErrorKind::BrokenPipe => report(Finding::Closed),
+                ErrorKind::ConnectionReset | ErrorKind::BrokenPipe => report(ProbeResult::Closed),
                 _ => {}
             };
         }
     };
-    report(Finding::Connected);
+    report(ProbeResult::Connected);
     let is_answered = stream.write_all(hello).await.is_ok() && stream.read_u8().await.is_ok();
     report(if is_answered {
-        Finding::Served
+        ProbeResult::Served
     } else {
-        Finding::Closed
+        ProbeResult::Closed
     });
 }
 

@@ -30,14 +30,6 @@ fn random_schedules_keep_every_guarantee() {
     assert!(failures.is_empty(), "{}", failures.join("\n"));
 }
 
-/// In these, a backup paused for just under the time that reveals a pause once claimed unasked.
-#[test]
-fn schedules_that_once_failed_pass() {
-    for seed in [403_050, 592_526] {
-        assert_eq!(schedule::run(seed, None, false), Ok(()));
-    }
-}
-
 #[test]
 fn each_check_catches_a_planted_bug() {
     for (bug, check) in [

@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
+use kubeha_lb::election::Event;
 use kubeha_lb::election::timing::STAGGER;
-use kubeha_lb::election::{Event, Unfit};
 use kubeha_lb::model::{Capacity, Role};
 
-use super::lan::{Blocked, Bug, LONGEST_LEASE, Lan, Weather, address, ms};
+use super::lan::{Blocked, Bug, ConfigFile, LONGEST_LEASE, Lan, Weather, address, ms};
 
+/// The interval that the documented bounds are for.
+const DEFAULT_INTERVAL: Duration = ms(100);
 /// Once faults stop: no two running holders that hear each other's advertisements.
 const ONE_HOLDER: Duration = ms(1000);
 /// Once faults stop, with VRRP or the service port open: one node has the VIP, and keeps it.
@@ -29,15 +31,20 @@ pub fn run(seed: u64, bug: Option<Bug>, trace: bool) -> Outcome {
         .map(|_| 100 + random.u8(0..=spread))
         .collect();
     let mut lan = Lan::new(&priorities, random.u64(..));
-    (lan.preempt, lan.bug, lan.trace) = (random.u8(..4) == 0, bug, trace);
-    lan.note(format_args!(
-        "priorities {priorities:?}, preempt {}",
-        lan.preempt
-    ));
+    (lan.file.vrrp.preempt, lan.bug, lan.trace) = (random.u8(..4) == 0, bug, trace);
+    if random.u8(..8) == 0 {
+        lan.file.use_version_2("secret");
+    }
+    if random.u8(..8) == 0 {
+        lan.file.listed = None;
+    }
+    lan.note(format_args!("{:?}", lan.file));
 
-    chaos(&mut lan);
+    let longest_interval = chaos(&mut lan);
     let (groups, firewall) = calm(&mut lan);
-    let holder = settles(&mut lan, &groups, firewall).map_err(|error| (Check::Settles, error))?;
+    let timers = Timers::new(&lan.file, firewall, longest_interval);
+    let holder = settles(&mut lan, &groups, firewall, longest_interval)
+        .map_err(|error| (Check::Settles, error))?;
     // The rest needs a witness, and one group in which to ask it.
     let (Some(holder), 1, false) = (holder, groups.len(), firewall.service) else {
         return Ok(());
@@ -45,18 +52,20 @@ pub fn run(seed: u64, bug: Option<Bug>, trace: bool) -> Outcome {
     if lan.random.bool() {
         does_no_harm(&mut lan, holder, firewall).map_err(|error| (Check::DoesNoHarm, error))
     } else {
-        takes_over(&mut lan, holder, firewall).map_err(|error| (Check::TakesOver, error))
+        takes_over(&mut lan, holder, firewall, timers).map_err(|error| (Check::TakesOver, error))
     }
 }
 
-fn chaos(lan: &mut Lan) {
+/// Returns the longest interval that the file has had.
+fn chaos(lan: &mut Lan) -> Duration {
+    let mut longest_interval = lan.file.interval();
     for node in lan.all() {
         lan.start(node);
         pass_up_to(lan, 60);
     }
-    for _ in 0..lan.random.usize(..16) {
+    for _ in 0..lan.random.usize(..20) {
         let (node, other) = (lan.random.usize(lan.all()), lan.random.usize(lan.all()));
-        let fault = lan.random.u8(..16);
+        let fault = lan.random.u8(..20);
         lan.note(format_args!(
             "fault {fault} on node {node}, with node {other}"
         ));
@@ -94,16 +103,45 @@ fn chaos(lan: &mut Lan) {
                 lan.set_capacity(node, capacity.expect("there are choices"));
             }
             14 => lan.delete_address(node),
-            _ => lan.tell(node, Event::Fitness(Some(Unfit::RelayStalled))),
+            15 => lan.set_relay_stalled(node, true),
+            16 => lan.set_link_down(node, true),
+            17 => lan.nodes[node].refuses_lease = true,
+            18 => lan.reload(node),
+            _ => {
+                edit_file(lan, other);
+                lan.reload(node);
+                longest_interval = longest_interval.max(lan.file.interval());
+            }
         }
         let longest = if lan.random.u8(..6) == 0 { 4000 } else { 400 };
         pass_up_to(lan, longest);
     }
+    longest_interval
 }
 
-/// Ends the chaos. What is left stays: dead and frozen nodes, a firewall and a clean partition.
+/// Changes the interval, or the priority of `node`, or whether it is listed.
+fn edit_file(lan: &mut Lan, node: usize) {
+    match lan.random.u8(..3) {
+        0 => lan.file.priorities[node] = lan.random.u8(100..=200),
+        1 => lan.file.set_listed(node, lan.file.is_removed(node)),
+        _ => {
+            let intervals = match lan.file.vrrp.version {
+                2 => [1000, 1000, 2000],
+                _ => [100, 200, 400],
+            };
+            lan.file.set_interval(ms(intervals[lan.random.usize(..3)]));
+        }
+    }
+    lan.note(format_args!("{:?}", lan.file));
+}
+
+/// Ends the chaos and any rollout. What is left stays: dead and frozen nodes, a firewall and a clean partition.
 fn calm(lan: &mut Lan) -> (Vec<Vec<usize>>, Blocked) {
     let mut firewall = random_firewall(lan);
+    if lan.file.listed.is_none() {
+        // There is no channel, and no address to probe, so only VRRP settles a conflict.
+        (firewall.channel, firewall.vrrp) = (true, false);
+    }
     // With neither, no node can tell whether it is the one that is cut off.
     firewall.service &= !firewall.vrrp;
     let sides = if lan.random.u8(..4) == 0 { 3 } else { 1 };
@@ -119,8 +157,13 @@ fn calm(lan: &mut Lan) -> (Vec<Vec<usize>>, Blocked) {
         }
     }
     for node in lan.all() {
-        lan.tell(node, Event::Fitness(None));
-        if lan.random.u8(..4) > 0 {
+        lan.nodes[node].refuses_lease = false;
+        lan.set_relay_stalled(node, false);
+        lan.set_link_down(node, false);
+        lan.reload(node);
+        if lan.file.is_removed(node) {
+            lan.power_off(node);
+        } else if lan.random.u8(..4) > 0 {
             lan.thaw(node);
             lan.start(node);
         }
@@ -134,8 +177,12 @@ fn settles(
     lan: &mut Lan,
     groups: &[Vec<usize>],
     firewall: Blocked,
+    longest_interval: Duration,
 ) -> Result<Option<usize>, String> {
-    lan.advance(ONE_HOLDER);
+    // Each master-down time that a bound allows for is longer with a longer interval.
+    let slack = (longest_interval.saturating_sub(DEFAULT_INTERVAL)) * 4;
+    let (one_holder, settled) = (ONE_HOLDER + slack, SETTLED + slack * 2);
+    lan.advance(one_holder);
     // A handover overlaps on purpose, so only what lasts counts.
     let mut lasting = acting_holders(lan);
     lan.advance(ms(60));
@@ -143,16 +190,16 @@ fn settles(
     for group in groups.iter().filter(|_| !firewall.vrrp) {
         if lasting.iter().filter(|node| group.contains(node)).count() > 1 {
             return Err(format!(
-                "nodes {lasting:?} still act as holders after {ONE_HOLDER:?}"
+                "nodes {lasting:?} still act as holders after {one_holder:?}"
             ));
         }
     }
-    lan.advance(SETTLED - ONE_HOLDER - ms(60));
+    lan.advance(settled - one_holder - ms(60));
     let changes = lan.changes.len();
     lan.advance(ms(3000));
     if let Some((_, node, role)) = lan.changes.get(changes) {
         return Err(format!(
-            "node {node} became {role} after {SETTLED:?} of calm"
+            "node {node} became {role} after {settled:?} of calm"
         ));
     }
     let mut holder = None;
@@ -189,11 +236,18 @@ fn does_no_harm(lan: &mut Lan, holder: usize, firewall: Blocked) -> Result<(), S
     };
     for _ in 0..8 {
         let node = lan.random.usize(lan.all());
-        let trouble = lan.random.u8(..7);
+        let trouble = lan.random.u8(..8);
         lan.note(format_args!("trouble {trouble} on node {node}"));
         match trouble {
             0 => lan.blocked[holder][node].vrrp = firewall.vrrp || lan.random.bool(),
             1 => lan.blocked[holder][node].channel ^= holder_serves,
+            // With preemption, new priorities are meant to move the VIP.
+            7 if lan.file.vrrp.preempt => {}
+            7 => {
+                let edited = lan.random.usize(lan.all());
+                edit_file(lan, edited);
+                lan.reload(node);
+            }
             // A node that has a backend rightly replaces a holder that has none.
             _ if !holder_serves && lan.nodes[node].capacity > Capacity::None => {}
             2 if node == holder => {
@@ -207,13 +261,14 @@ fn does_no_harm(lan: &mut Lan, holder: usize, firewall: Blocked) -> Result<(), S
             3 => lan.thaw(node),
             4 => lan.kill(node),
             5 => lan.power_off(node),
-            _ if lan.preempt => {}
+            _ if lan.file.vrrp.preempt => {}
             _ => lan.start(node),
         }
         pass_up_to(lan, 800);
     }
     let is_asked_for = |lan: &Lan, node: usize| {
-        let preempts = lan.preempt && lan.nodes[node].priority > lan.nodes[holder].priority;
+        let preempts =
+            lan.file.vrrp.preempt && lan.nodes[node].priority() > lan.nodes[holder].priority();
         preempts || (!holder_serves && lan.nodes[node].capacity > Capacity::None)
     };
     match lan.changes[changes..]
@@ -227,7 +282,38 @@ fn does_no_harm(lan: &mut Lan, holder: usize, firewall: Blocked) -> Result<(), S
     }
 }
 
-fn takes_over(lan: &mut Lan, holder: usize, firewall: Blocked) -> Result<(), String> {
+/// VRRP's times in milliseconds, at the lowest priority in use. With the default interval they
+/// are 150, 60 and 360, which give the documented bounds.
+struct Timers {
+    overdue: u64,
+    skew: u64,
+    master_down: u64,
+}
+
+impl Timers {
+    fn new(file: &ConfigFile, firewall: Blocked, longest_interval: Duration) -> Self {
+        // A backup that hears no advertisement goes by an interval that it had earlier.
+        let interval = if firewall.vrrp {
+            longest_interval
+        } else {
+            file.interval()
+        };
+        let interval = interval.as_millis() as u64;
+        let skew = interval.min(1000) * (256 - 100) / 256;
+        Self {
+            overdue: interval * 3 / 2,
+            skew,
+            master_down: interval * 3 + skew,
+        }
+    }
+}
+
+fn takes_over(
+    lan: &mut Lan,
+    holder: usize,
+    firewall: Blocked,
+    timers: Timers,
+) -> Result<(), String> {
     let survivors: Vec<usize> = lan
         .all()
         .filter(|&node| node != holder && lan.nodes[node].is_running())
@@ -240,30 +326,46 @@ fn takes_over(lan: &mut Lan, holder: usize, firewall: Blocked) -> Result<(), Str
         .iter()
         .flat_map(|&node| &lan.nodes[node].election)
         .any(|e| e.is_leaving());
-    let turns =
-        lan.nodes.len() - 1 - survivors.len() + usize::from(is_anyone_leaving) * lan.nodes.len();
+    let turns = match &lan.file.listed {
+        Some(listed) => {
+            let nodes = listed.iter().filter(|is_listed| **is_listed).count();
+            nodes - 1 - survivors.len() + usize::from(is_anyone_leaving) * nodes
+        }
+        // An address's last bits delay a claim by less than two turns, and a round has three.
+        None => 2 + usize::from(is_anyone_leaving) * 3,
+    };
     let fault = lan.random.u8(..4);
     lan.note(format_args!("holder {holder} meets fault {fault}"));
+    let Timers {
+        overdue,
+        skew,
+        master_down,
+    } = timers;
     let unheard = if firewall.vrrp { 250 } else { 0 };
     let bound = match fault {
         0 => {
             lan.power_off(holder);
-            365 + unheard
+            master_down + 5 + unheard
         }
         1 => {
             lan.kill(holder);
-            if firewall.channel { 155 + unheard } else { 5 }
+            if firewall.channel {
+                overdue + 5 + unheard
+            } else {
+                5
+            }
         }
         2 => {
             lan.freeze(holder);
-            if firewall.vrrp { 2505 } else { 1155 }
+            let found_frozen = if firewall.vrrp { 2500 } else { overdue + 1000 };
+            found_frozen.max(master_down + unheard) + 5
         }
         _ => {
             lan.tell(holder, Event::Stop);
             match (firewall.channel, firewall.vrrp) {
                 (false, _) => 5,
-                (true, false) => 65,
-                (true, true) => 1500,
+                (true, false) => skew + 5,
+                (true, true) => 1140 + master_down,
             }
         }
     };

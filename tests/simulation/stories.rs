@@ -1,6 +1,6 @@
 //! Single rules, each told as a short story in virtual time.
 
-use kubeha_lb::election::{Event, Unfit};
+use kubeha_lb::election::{Event, FaultCause, Reason, Rejected};
 use kubeha_lb::model::{Capacity, Role};
 
 use super::lan::{Blocked, Lan, address, ms};
@@ -20,10 +20,17 @@ fn settled(priorities: &[u8], prepare: impl FnOnce(&mut Lan)) -> Lan {
     lan
 }
 
+fn roll_out(lan: &mut Lan, order: &[usize]) {
+    for &node in order {
+        lan.reload(node);
+        lan.advance(ms(7000));
+    }
+}
+
 #[test]
 fn a_recovered_node_takes_the_vip_back_only_with_preemption() {
     for (preempt, last_holder) in [(false, 1), (true, 0)] {
-        let mut lan = settled(&[150, 100, 50], |lan| lan.preempt = preempt);
+        let mut lan = settled(&[150, 100, 50], |lan| lan.file.vrrp.preempt = preempt);
         assert_eq!(lan.holders(), [0]);
         lan.power_off(0);
         lan.advance(ms(365));
@@ -36,7 +43,7 @@ fn a_recovered_node_takes_the_vip_back_only_with_preemption() {
 
 #[test]
 fn preemption_undoes_neither_a_step_down_nor_a_chosen_holder() {
-    let mut lan = settled(&[150, 100, 50], |lan| lan.preempt = true);
+    let mut lan = settled(&[150, 100, 50], |lan| lan.file.vrrp.preempt = true);
     lan.tell(0, Event::StepDown);
     lan.advance(ms(5000));
     assert_eq!(lan.holders(), [1]);
@@ -100,7 +107,7 @@ fn a_holder_without_backends_hands_over_and_does_not_preempt_back() {
         },
     ] {
         let mut lan = settled(&[150, 100, 50], |lan| {
-            lan.preempt = true;
+            lan.file.vrrp.preempt = true;
             lan.block_all(firewall);
         });
         lan.set_capacity(2, Capacity::None);
@@ -115,7 +122,7 @@ fn a_holder_without_backends_hands_over_and_does_not_preempt_back() {
 #[test]
 fn blocked_advertisements_raise_the_alarm_until_they_pass_again() {
     let mut lan = settled(&[150, 100], |lan| lan.block_all(NO_VRRP));
-    let is_raised = |lan: &Lan| lan.nodes[1].election.as_ref().unwrap().adverts_blocked();
+    let is_raised = |lan: &Lan| lan.election(1).adverts_blocked();
     assert!(is_raised(&lan));
     lan.block_all(Blocked::default());
     lan.advance(ms(200));
@@ -175,8 +182,204 @@ fn a_node_that_passes_only_arp_draws_no_client_whatever_its_rank() {
 #[test]
 fn a_stalled_relay_gives_up_the_vip_at_once() {
     let mut lan = settled(&[150, 100], |_| {});
-    lan.tell(0, Event::Fitness(Some(Unfit::RelayStalled)));
+    lan.set_relay_stalled(0, true);
     lan.advance(ms(65));
     assert_eq!(lan.holders(), [1]);
-    assert_eq!(lan.nodes[0].election.as_ref().unwrap().role(), Role::Fault);
+    assert_eq!(lan.election(0).role(), Role::Fault);
+}
+
+#[test]
+fn a_node_whose_link_is_down_sits_out_until_it_is_back() {
+    let mut lan = settled(&[150, 100], |_| {});
+    lan.set_link_down(0, true);
+    lan.advance(ms(365));
+    assert_eq!(lan.holders(), [1]);
+    assert_eq!(
+        lan.election(0).reason(),
+        Reason::Fault(FaultCause::LinkDown)
+    );
+    lan.set_link_down(0, false);
+    lan.advance(ms(2000));
+    assert_eq!(
+        (lan.holders(), lan.election(0).role()),
+        (vec![1], Role::Backup)
+    );
+}
+
+/// The pause is too short to be noticed as one, and yet the master-down timer runs out in it.
+#[test]
+fn a_briefly_paused_backup_asks_the_witness_before_it_claims() {
+    for since_advert in (0..100).step_by(10) {
+        for paused_for in (200..400).step_by(10) {
+            let mut lan = settled(&[198, 181, 180], |_| {});
+            lan.advance(ms(since_advert));
+            lan.changes.clear();
+            lan.freeze(1);
+            lan.advance(ms(paused_for));
+            lan.thaw_in_order(1, true);
+            lan.advance(ms(500));
+            assert_eq!(lan.changes, [], "after a pause of {paused_for} ms");
+        }
+    }
+}
+
+#[test]
+fn a_node_that_is_refused_the_vip_stays_silent_and_tries_again_later() {
+    let mut lan = settled(&[150], |lan| lan.nodes[0].refuses_lease = true);
+    assert_eq!(
+        lan.election(0).reason(),
+        Reason::Fault(FaultCause::KernelRefused)
+    );
+    let times_and_roles: Vec<_> = lan
+        .changes
+        .iter()
+        .map(|(at, _, role)| (*at, *role))
+        .collect();
+    let [
+        (refused, Role::Fault),
+        (back, Role::Backup),
+        (_, Role::Fault),
+    ] = times_and_roles[..]
+    else {
+        panic!("{times_and_roles:?}");
+    };
+    assert!((ms(5000)..=ms(5500)).contains(&(back - refused)));
+    lan.nodes[0].refuses_lease = false;
+    lan.advance(ms(6000));
+    assert_eq!(lan.holders(), [0]);
+}
+
+#[test]
+fn a_holder_whose_renewal_is_refused_resigns() {
+    let mut lan = settled(&[150, 100], |_| {});
+    lan.nodes[0].refuses_lease = true;
+    lan.advance(ms(1065));
+    assert_eq!(lan.holders(), [1]);
+    assert_eq!(lan.election(1).reason(), Reason::HolderResigned);
+}
+
+#[test]
+fn new_priorities_move_the_vip_only_with_preemption_but_always_choose_the_successor() {
+    for (preempt, holder) in [(false, 0), (true, 2)] {
+        let mut lan = settled(&[150, 100, 50], |lan| lan.file.vrrp.preempt = preempt);
+        lan.file.priorities = vec![50, 100, 150];
+        roll_out(&mut lan, &[2, 1, 0]);
+        assert_eq!(lan.holders(), [holder]);
+        lan.power_off(0);
+        lan.advance(ms(365));
+        assert_eq!(lan.holders(), [2]);
+    }
+}
+
+#[test]
+fn a_new_interval_or_version_rolls_out_in_any_order_without_the_witness() {
+    let no_witness = Blocked {
+        service: true,
+        channel: true,
+        ..Blocked::default()
+    };
+    for order in [[0, 1, 2], [2, 1, 0]] {
+        let mut lan = settled(&[100, 100, 100], |lan| lan.block_all(no_witness));
+        let original = lan.file.clone();
+        lan.changes.clear();
+        lan.file.set_interval(ms(2000));
+        roll_out(&mut lan, &order);
+        lan.file.use_version_2("secret");
+        roll_out(&mut lan, &order);
+        lan.file = original;
+        roll_out(&mut lan, &order);
+        assert_eq!(lan.changes, []);
+        lan.power_off(2);
+        lan.advance(ms(365));
+        assert_eq!(lan.holders(), [1]);
+    }
+}
+
+#[test]
+fn a_connected_node_counts_before_the_others_list_it() {
+    let mut lan = settled(&[150, 100, 50], |lan| lan.file.set_listed(2, false));
+    assert_eq!(lan.election(0).nodes(), [address(1), address(2)]);
+    assert_eq!(lan.election(2).reason(), Reason::HolderAdvertises);
+    lan.tell(0, Event::MoveTo(address(2)));
+    lan.advance(ms(3000));
+    assert_eq!(lan.holders(), [2]);
+    assert_eq!(lan.election(0).holder(), Some(address(2)));
+    assert_eq!(lan.nodes[0].rejected, None);
+}
+
+#[test]
+fn a_removed_node_counts_until_its_channel_closes() {
+    let mut lan = settled(&[150, 100, 50], |_| {});
+    lan.changes.clear();
+    lan.file.set_listed(2, false);
+    roll_out(&mut lan, &[0, 1]);
+    assert_eq!(lan.changes, []);
+    assert_eq!(lan.election(0).nodes(), [address(1), address(2)]);
+    lan.kill(2);
+    lan.advance(ms(10));
+    assert_eq!(lan.election(0).nodes(), [address(1)]);
+}
+
+#[test]
+fn a_host_that_is_neither_listed_nor_connected_is_not_yielded_to() {
+    let mut lan = Lan::new(&[100, 200], 1);
+    lan.file.set_listed(1, false);
+    lan.block_all(Blocked {
+        channel: true,
+        service: true,
+        ..Blocked::default()
+    });
+    lan.all().for_each(|node| lan.start(node));
+    lan.advance(ms(10_000));
+    assert!(lan.has_vip(0));
+    assert_eq!(lan.nodes[0].rejected, Some((1, Rejected::UnknownSender)));
+}
+
+#[test]
+fn a_backup_asks_whose_announcement_it_saw() {
+    let mut lan = settled(&[150, 100, 50], |lan| {
+        lan.block_all(Blocked {
+            channel: true,
+            ..NO_VRRP
+        })
+    });
+    lan.nodes[2].has_forgotten_macs = true;
+    lan.power_off(0);
+    lan.advance(ms(1500));
+    assert_eq!(lan.election(2).holder(), Some(address(1)));
+}
+
+#[test]
+fn version_2_waits_three_seconds_and_its_skew() {
+    let mut lan = settled(&[150, 100, 50], |lan| lan.file.use_version_2("secret"));
+    lan.power_off(0);
+    lan.advance(ms(2600));
+    assert!(lan.holders().is_empty());
+    lan.advance(ms(1015));
+    assert_eq!(lan.holders(), [1]);
+}
+
+#[test]
+fn a_wrong_version_2_password_is_named_and_moves_nothing() {
+    let mut lan = settled(&[150, 100], |lan| lan.file.use_version_2("secret"));
+    lan.changes.clear();
+    lan.file.use_version_2("other");
+    lan.reload(1);
+    lan.advance(ms(10_000));
+    assert_eq!(lan.nodes[1].rejected, Some((0, Rejected::Password)));
+    assert!(lan.election(1).adverts_blocked());
+    assert_eq!(lan.changes, []);
+}
+
+#[test]
+fn a_cluster_without_nodes_elects_and_hands_over_by_multicast() {
+    let mut lan = settled(&[150, 100, 50], |lan| lan.file.listed = None);
+    assert_eq!(lan.holders(), [0]);
+    lan.tell(0, Event::Stop);
+    lan.advance(ms(200));
+    assert_eq!(lan.holders(), [1]);
+    lan.start(0);
+    lan.advance(ms(2000));
+    assert_eq!(lan.holders(), [1]);
+    assert_eq!(lan.election(0).holder(), Some(address(1)));
 }

@@ -3,5 +3,7 @@
 mod packet;
 mod socket;
 
-pub use packet::{Advert, Auth, Malformed, decode_ipv4, multicast_group};
+pub use packet::{decode_ipv4, multicast_group};
 pub use socket::{Received, VrrpSocket};
+
+pub use crate::model::{Advert, Auth, Malformed};

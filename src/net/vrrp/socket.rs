@@ -7,7 +7,8 @@ use pnet_packet::ip::IpNextHeaderProtocols::Vrrp;
 use socket2::{InterfaceIndexOrAddress, Socket};
 use tokio::io::unix::AsyncFd;
 
-use super::packet::{Advert, Malformed, decode_ipv4, envelope, multicast_group};
+use super::packet::{decode_ipv4, envelope, multicast_group};
+use crate::model::{Advert, Malformed};
 use crate::net::error::ErrorContext;
 use crate::net::filter::{Filter, INTERFACE, IP_HEADER};
 use crate::net::raw::{self, Egress, Sender};

@@ -3,10 +3,10 @@
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
-use super::settings::Situation;
+use super::context::Context;
 use super::timing::{BEACON_TRUST, FAST_PROBE, NO_BACKEND_PATIENCE, SILENCE_PATIENCE, SLOW_PROBE};
-use super::{Action, Finding, Reason, Speaker};
-use crate::model::Capacity;
+use super::{Action, Event, Neighbour, ProbeResult, Reason};
+use crate::model::{Advert, Capacity, Role};
 
 /// RFC 9568 §6.1: this priority owns the address, and always preempts.
 const OWNER_PRIORITY: u8 = 255;
@@ -19,20 +19,20 @@ const SAME_CLAIM: Duration = Duration::from_secs(10);
 const BLOCKED_AFTER: Duration = Duration::from_secs(2);
 
 #[derive(Debug)]
-pub(super) struct Watch {
-    holder: Holder,
+pub(super) struct Backup {
+    holder: KnownHolder,
     /// RFC 9568 §6.4.2: a backup adopts the holder's interval.
     interval: Duration,
     /// The last advertisement, or whatever else restarted the master-down timer.
     quiet_since: Instant,
     evidence: Evidence,
     next_probe: Instant,
-    announced: Option<(Speaker, Instant)>,
+    announced: Option<(Neighbour, Instant)>,
 }
 
 /// What stays true of one holder from one advertisement to the next.
 #[derive(Debug)]
-struct Holder {
+struct KnownHolder {
     address: Option<IpAddr>,
     known_since: Instant,
     advertised: bool,
@@ -68,7 +68,7 @@ impl Span {
     }
 }
 
-impl Holder {
+impl KnownHolder {
     fn new(address: Option<IpAddr>, now: Instant) -> Self {
         Self {
             address,
@@ -83,11 +83,11 @@ impl Holder {
     }
 }
 
-impl Watch {
-    pub fn new(now: Instant, situation: &Situation) -> Self {
+impl Backup {
+    pub fn new(now: Instant, context: &Context) -> Self {
         Self {
-            holder: Holder::new(None, now),
-            interval: situation.settings.interval,
+            holder: KnownHolder::new(None, now),
+            interval: context.settings.interval,
             quiet_since: now,
             evidence: Evidence::default(),
             next_probe: now,
@@ -124,14 +124,48 @@ impl Watch {
         self.holder.outranked_since = self.holder.outranked_since.map(|_| now);
     }
 
-    pub fn on_advert(
+    /// Returns the reason to claim the VIP, if there is one. A backup that `is_wary` ignores a
+    /// call to take over, which may be stale.
+    pub fn on_event(
         &mut self,
         now: Instant,
-        from: IpAddr,
-        priority: u8,
-        interval: Duration,
-        ours: u8,
-    ) {
+        event: &Event,
+        is_wary: bool,
+        context: &Context,
+        out: &mut Vec<Action>,
+    ) -> Option<Reason> {
+        match *event {
+            Event::Timer => return self.on_timer(now, context, out),
+            Event::Advert(_, Ok(Advert { priority: 0, .. })) | Event::TakeOver { .. }
+                if is_wary => {}
+            Event::Advert(from, Ok(Advert { priority: 0, .. })) => self.on_resignation(now, from),
+            Event::Advert(from, Ok(ref advert)) => {
+                self.on_advert(now, from, advert, context.settings.me.priority);
+            }
+            Event::VipProbed { asked, result } => self.on_probe_result(now, asked, result),
+            Event::Arp {
+                from,
+                is_announcement: true,
+            } if context.is_outranked_by(from).is_some() => {
+                self.on_announcement(now, from);
+            }
+            Event::PeerSpoke(address, peer) if peer.role == Role::Holder => {
+                self.on_peer_holds(now, address)
+            }
+            Event::PeerLost {
+                address,
+                closed: true,
+            } => self.on_channel_closed(now, address),
+            Event::TakeOver { from } if self.holder().is_none_or(|holder| holder == from) => {
+                return Some(Reason::AskedToTakeOver);
+            }
+            _ => {}
+        }
+        None
+    }
+
+    fn on_advert(&mut self, now: Instant, from: IpAddr, advert: &Advert, ours: u8) {
+        let (priority, interval) = (advert.priority, advert.interval);
         self.follow(now, from);
         self.holder.advertised = true;
         // Only one that was already on its way can come from a holder that has died.
@@ -147,28 +181,28 @@ impl Watch {
     }
 
     /// RFC 9568 §6.4.2: after priority 0, only the skew is waited.
-    pub fn on_resignation(&mut self, now: Instant, from: IpAddr) {
+    fn on_resignation(&mut self, now: Instant, from: IpAddr) {
         self.follow(now, from);
         self.evidence.resigned.get_or_insert(now);
     }
 
-    pub fn on_finding(&mut self, now: Instant, asked: Instant, finding: Finding) {
+    fn on_probe_result(&mut self, now: Instant, asked: Instant, result: ProbeResult) {
         if asked >= self.holder.known_since {
-            self.holder.accepted |= finding != Finding::Refused;
-            self.holder.served |= finding == Finding::Served;
+            self.holder.accepted |= result != ProbeResult::Refused;
+            self.holder.served |= result == ProbeResult::Served;
             self.holder.first_look.take_if(|_| self.holder.accepted);
         }
         if asked < self.quiet_since || now < self.quiet_since + self.overdue_after() {
             return;
         }
         let evidence = &mut self.evidence;
-        match finding {
-            Finding::Connected => Span::extend(&mut evidence.silent, now),
-            Finding::Served => {
+        match result {
+            ProbeResult::Connected => Span::extend(&mut evidence.silent, now),
+            ProbeResult::Served => {
                 (evidence.served, evidence.closing, evidence.silent) = (Some(now), None, None);
                 self.next_probe = now + SLOW_PROBE;
             }
-            Finding::Closed => {
+            ProbeResult::Closed => {
                 Span::extend(&mut evidence.closing, now);
                 evidence.silent = None;
                 // A process that is dying also closes, once.
@@ -179,9 +213,9 @@ impl Watch {
                     self.next_probe = now + SLOW_PROBE;
                 }
             }
-            Finding::Refused => {}
+            ProbeResult::Refused => {}
         }
-        let is_gone = finding == Finding::Refused
+        let is_gone = result == ProbeResult::Refused
             && (self.holder.accepted || self.holder.channel_closed.is_some());
         evidence.refused = is_gone.then(|| evidence.refused.unwrap_or(now));
     }
@@ -195,10 +229,10 @@ impl Watch {
     }
 
     /// Where advertisements are blocked, this is how a backup learns that another has claimed.
-    pub fn on_announcement(&mut self, now: Instant, speaker: Speaker) {
+    fn on_announcement(&mut self, now: Instant, neighbour: Neighbour) {
         let is_repeat =
-            |(last, at): (Speaker, Instant)| last.mac == speaker.mac && now < at + SAME_CLAIM;
-        let is_news = match speaker.node {
+            |(last, at): (Neighbour, Instant)| last.mac == neighbour.mac && now < at + SAME_CLAIM;
+        let is_news = match neighbour.node {
             Some(node) if self.holder.address != Some(node) => {
                 self.follow(now, node);
                 true
@@ -209,11 +243,11 @@ impl Watch {
             self.quiet_since = now;
             self.evidence = Evidence::default();
         }
-        self.announced = Some((speaker, now));
+        self.announced = Some((neighbour, now));
     }
 
     /// A peer says that it holds the VIP. That names the holder, and delays nothing.
-    pub fn on_peer_holds(&mut self, now: Instant, address: IpAddr) {
+    fn on_peer_holds(&mut self, now: Instant, address: IpAddr) {
         if !self.holder.advertised || self.adverts_blocked() {
             self.follow(now, address);
         }
@@ -222,7 +256,7 @@ impl Watch {
         }
     }
 
-    pub fn on_channel_closed(&mut self, now: Instant, address: IpAddr) {
+    fn on_channel_closed(&mut self, now: Instant, address: IpAddr) {
         if self.holder.address == Some(address) {
             self.holder.channel_closed = Some(now);
             self.next_probe = now;
@@ -231,28 +265,28 @@ impl Watch {
 
     fn follow(&mut self, now: Instant, address: IpAddr) {
         if self.holder.address != Some(address) {
-            self.holder = Holder::new(Some(address), now);
+            self.holder = KnownHolder::new(Some(address), now);
         }
     }
 
-    pub fn deadline(&self, situation: &Situation) -> Instant {
+    pub fn deadline(&self, context: &Context) -> Instant {
         let probe = self
             .next_probe
             .min(self.holder.first_look.unwrap_or(self.next_probe));
-        probe.min(self.next_claim(situation).0)
+        probe.min(self.next_claim(context).0)
     }
 
     /// Returns the reason to claim, if the time has come.
-    pub fn on_timer(
+    fn on_timer(
         &mut self,
         now: Instant,
-        situation: &Situation,
+        context: &Context,
         out: &mut Vec<Action>,
     ) -> Option<Reason> {
         if now >= self.next_probe {
             self.evidence.first_asked.get_or_insert(now);
         }
-        let (at, reason) = self.next_claim(situation);
+        let (at, reason) = self.next_claim(context);
         if now >= at {
             return Some(reason);
         }
@@ -266,46 +300,46 @@ impl Watch {
                 .silent
                 .is_some_and(|span| now > span.first + SILENCE_PATIENCE);
             self.next_probe = now + if is_stuck { SLOW_PROBE } else { FAST_PROBE };
-            out.push(Action::Witness);
+            out.push(Action::Witness(context.settings.service));
         } else if is_first_look {
-            out.push(Action::Witness);
+            out.push(Action::Witness(context.settings.service));
         }
         None
     }
 
-    fn next_claim(&self, situation: &Situation) -> (Instant, Reason) {
-        let failure = self.failure(situation);
-        let preemption = self.preemption(situation).filter(|at| *at < failure.0);
+    fn next_claim(&self, context: &Context) -> (Instant, Reason) {
+        let failure = self.failure(context);
+        let preemption = self.preemption(context).filter(|at| *at < failure.0);
         let (at, reason) = preemption.map_or(failure, |at| (at, Reason::Preempted));
-        (at + situation.stagger(self.holder.address), reason)
+        (at + context.stagger(self.holder.address), reason)
     }
 
-    fn master_down(&self, situation: &Situation) -> Duration {
-        self.interval * 3 + situation.skew(situation.settings.me.priority, self.interval)
+    fn master_down(&self, context: &Context) -> Duration {
+        self.interval * 3 + context.skew(context.settings.me.priority, self.interval)
     }
 
     /// When the holder counts as failed, if nothing more is heard of it.
-    fn failure(&self, situation: &Situation) -> (Instant, Reason) {
+    fn failure(&self, context: &Context) -> (Instant, Reason) {
         let evidence = &self.evidence;
         if let Some(at) = evidence.resigned {
-            let skew = situation.skew(situation.settings.me.priority, self.interval);
+            let skew = context.skew(context.settings.me.priority, self.interval);
             return (at + skew, Reason::HolderResigned);
         }
         if let Some(at) = evidence.refused {
             return (at, Reason::HolderDied);
         }
-        let master_down = self.master_down(situation);
+        let master_down = self.master_down(context);
         let lapse = |sign: Instant| (sign + SLOW_PROBE + master_down, Reason::NobodyAnswered);
         // An ailing holder is replaced only by a node that would do better. It gets as long to
         // notice a backend's return as to get over its trouble.
-        let since = |span: Span| span.first.max(situation.capacity_since);
+        let since = |span: Span| span.first.max(context.capacity_since);
         let ailing =
             |span: Span, can_help: bool, give_up: Instant, reason: Reason| match lapse(span.last) {
                 (at, _) if can_help && give_up < at => (give_up, reason),
                 lapsed => lapsed,
             };
         let without_backend = |span: Span| {
-            let is_ready = situation.capacity == Some(Capacity::Ready);
+            let is_ready = context.capacity == Some(Capacity::Ready);
             ailing(
                 span,
                 is_ready,
@@ -323,7 +357,7 @@ impl Watch {
             }
             ailing(
                 span,
-                !situation.lacks_backend(),
+                !context.lacks_backend(),
                 give_up,
                 Reason::HolderFrozen,
             )
@@ -342,19 +376,18 @@ impl Watch {
         delays.into_iter().flatten().fold(plain, later)
     }
 
-    fn preemption(&self, situation: &Situation) -> Option<Instant> {
-        let settings = &situation.settings;
+    fn preemption(&self, context: &Context) -> Option<Instant> {
+        let settings = &context.settings;
         let as_owner = (settings.me.priority == OWNER_PRIORITY).then_some(Duration::ZERO);
         let delay = settings.preempt_after.or(as_owner)?;
         let holder = self.holder.address?;
-        let holder_serves = match situation.peers.get(&holder) {
+        let holder_serves = match context.peers.get(&holder) {
             Some(peer) => peer.capacity > Capacity::None,
             None => self.holder.served,
         };
-        let does_harm =
-            holder_serves && situation.capacity.is_none_or(|ours| ours == Capacity::None);
-        let is_allowed = !situation.leaving && situation.spared != Some(holder) && !does_harm;
+        let does_harm = holder_serves && context.capacity.is_none_or(|ours| ours == Capacity::None);
+        let is_allowed = !context.leaving && context.spared != Some(holder) && !does_harm;
         let since = self.holder.outranked_since.filter(|_| is_allowed)?;
-        Some(since + delay.max(self.master_down(situation)))
+        Some(since + delay.max(self.master_down(context)))
     }
 }

@@ -1,4 +1,4 @@
-//! Which advertisements belong to this cluster.
+//! What this node advertises, and which advertisements belong to its cluster.
 //!
 //! Version and interval may differ, where the RFCs would drop the packet: every rollout makes the
 //! nodes differ for a while, and a dropped advertisement means a second holder.
@@ -6,11 +6,11 @@
 use std::net::IpAddr;
 
 use crate::config::Config;
-use crate::net::{Advert, Auth, Malformed};
+use crate::model::{Advert, Auth, Malformed};
 
 /// Why an advertisement was ignored. Each has a metric label.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, thiserror::Error)]
-pub(super) enum Rejected {
+pub enum Rejected {
     #[error(transparent)]
     Malformed(#[from] Malformed),
     #[error("it is for another virtual router")]
@@ -74,7 +74,7 @@ fn auth(config: &Config) -> Auth {
     password.map_or(Auth::None, |password| Auth::password(password.expose()))
 }
 
-pub(super) fn screen(
+pub(super) fn check(
     config: &Config,
     sender: IpAddr,
     is_node: bool,
@@ -176,7 +176,7 @@ mod tests {
             ),
         ] {
             assert_eq!(
-                screen(&config, [192, 0, 2, 2].into(), is_node, &advert),
+                check(&config, [192, 0, 2, 2].into(), is_node, &advert),
                 verdict
             );
         }

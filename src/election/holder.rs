@@ -4,12 +4,14 @@ use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use super::conflict::{Rivals, Verdict};
+use super::context::Context;
 use super::handover::Handover;
-use super::settings::Situation;
+use super::settings::Rank;
 use super::timing::{
     ANNOUNCE_BURST, ANNOUNCE_GAP, ARP_INTERVAL, BEACON, CATCH_UP, HANDOVER_PATIENCE, LEASE, RENEWAL,
 };
-use super::{Action, Rank, Reason, Speaker};
+use super::{Action, Event, Neighbour, ProbeResult, Reason};
+use crate::model::{Advert, Role};
 
 /// A flood of advertisements gets no flood of answers.
 const ANSWER_GAP: Duration = Duration::from_millis(10);
@@ -17,9 +19,9 @@ const ANSWER_GAP: Duration = Duration::from_millis(10);
 /// Time enough for the loser's `notify.command` to have ended.
 const CONTEST_OVER: Duration = Duration::from_secs(3);
 
-/// Methods that return a [`Reason`] end the tenure for that reason.
+/// VRRP's Master state. A method that returns a [`Reason`] gives up the VIP for that reason.
 #[derive(Debug)]
-pub(super) struct Tenure {
+pub(super) struct Holder {
     advertised: Instant,
     /// The interval in the last advertisement, which the backups go by.
     promised: Duration,
@@ -38,23 +40,23 @@ pub(super) struct Tenure {
     handover: Option<Handover>,
 }
 
-impl Tenure {
+impl Holder {
     /// RFC 9568 §6.4.2, with the address first: an announcement would draw traffic that we'd drop.
     pub fn begin(
         now: Instant,
         predecessor: Option<IpAddr>,
-        situation: &Situation,
+        context: &Context,
         out: &mut Vec<Action>,
     ) -> Self {
-        let priority = situation.rank(now).priority;
+        let priority = context.rank(now).priority;
         out.extend([
             Action::Lease,
-            Action::Advertise { priority },
+            context.settings.advertise(priority),
             Action::Announce,
         ]);
         Self {
             advertised: now,
-            promised: situation.settings.interval,
+            promised: context.settings.interval,
             contested: None,
             renewed: now,
             announced: now,
@@ -68,11 +70,49 @@ impl Tenure {
         }
     }
 
-    pub fn stubborn_rival(&self) -> Option<Speaker> {
+    pub fn stubborn_rival(&self) -> Option<Neighbour> {
         self.rivals.stubborn()
     }
 
-    pub fn hand_over(&mut self, mut handover: Handover) {
+    pub fn on_event(
+        &mut self,
+        now: Instant,
+        event: &Event,
+        context: &Context,
+        out: &mut Vec<Action>,
+    ) -> Option<Reason> {
+        match *event {
+            Event::Timer => return self.on_timer(now, context, out),
+            Event::Advert(address, Ok(Advert { priority, .. })) => {
+                return self.on_advert(now, Rank { priority, address }, context, out);
+            }
+            Event::Arp {
+                from,
+                is_announcement,
+            } => {
+                return self.on_arp(now, from, is_announcement, context, out);
+            }
+            Event::NodeProbed(address, result @ (ProbeResult::Connected | ProbeResult::Served)) => {
+                let serves = result == ProbeResult::Served;
+                return self.on_node_answers(now, address, serves, context, out);
+            }
+            Event::PeerSpoke(_, peer) if peer.role == Role::Holder && !peer.leaving => {
+                return self.on_successor();
+            }
+            Event::AddressLost => self.on_address_lost(now, context, out),
+            Event::StepDown => {
+                self.hand_over(Handover::to_anyone(now, Reason::SteppedDown, context))
+            }
+            Event::Stop => self.hand_over(Handover::to_anyone(now, Reason::Stopping, context)),
+            Event::MoveTo(address) if address != context.settings.me.address => {
+                self.hand_over(Handover::to_one_of(now, Reason::SteppedDown, [address]));
+            }
+            _ => {}
+        }
+        None
+    }
+
+    fn hand_over(&mut self, mut handover: Handover) {
         // A stop is not called off, and a resignation that is out stays out.
         if let Some(running) = &self.handover {
             if running.reason == Reason::Stopping {
@@ -90,19 +130,19 @@ impl Tenure {
         (now + CATCH_UP >= self.renewed + LEASE).then_some(Reason::Paused)
     }
 
-    /// Another node's daemon has shown that it holds the VIP. That ends a tenure that was only
-    /// waiting for it, whatever the ranks.
+    /// Another node's daemon has shown that it holds the VIP. A holder that was only waiting for
+    /// that gives way, whatever the ranks.
     pub fn on_successor(&self) -> Option<Reason> {
         let planned = self.handover.as_ref().map(|handover| handover.reason);
         planned.or(self.doubt_until.map(|_| Reason::Paused))
     }
 
     /// RFC 9568 §6.4.3.
-    pub fn on_advert(
+    fn on_advert(
         &mut self,
         now: Instant,
         sender: Rank,
-        situation: &Situation,
+        context: &Context,
         out: &mut Vec<Action>,
     ) -> Option<Reason> {
         if self
@@ -114,116 +154,116 @@ impl Tenure {
         if let Some(reason) = self.on_successor() {
             return (sender.priority > 0).then_some(reason);
         }
-        if sender > situation.rank(now) {
+        if sender > context.rank(now) {
             // Unlike the RFC: a last word, or a winner that never heard us would not announce, and
             // our clients would keep our hardware address.
-            self.advertise(now, situation, out);
+            self.advertise(now, context, out);
             return Some(Reason::Outranked);
         }
         self.contested = Some(now);
         if now >= self.advertised + ANSWER_GAP {
-            self.advertise(now, situation, out);
+            self.advertise(now, context, out);
         }
-        self.reassert(now, situation, out);
+        self.reassert(now, context, out);
         None
     }
 
-    pub fn on_sighting(
+    fn on_arp(
         &mut self,
         now: Instant,
-        speaker: Speaker,
+        neighbour: Neighbour,
         is_announcement: bool,
-        situation: &Situation,
+        context: &Context,
         out: &mut Vec<Action>,
     ) -> Option<Reason> {
         if let Some(reason) = self.on_successor() {
-            return (is_announcement && situation.is_outranked_by(speaker).is_some())
+            return (is_announcement && context.is_outranked_by(neighbour).is_some())
                 .then_some(reason);
         }
         match self
             .rivals
-            .on_sighting(now, speaker, is_announcement, situation, out)
+            .on_arp(now, neighbour, is_announcement, context, out)
         {
             Verdict::Yield => return Some(Reason::LostConflict),
-            Verdict::New => self.advertise(now, situation, out),
+            Verdict::New => self.advertise(now, context, out),
             Verdict::Stay => {}
         }
-        self.reassert(now, situation, out);
+        self.reassert(now, context, out);
         None
     }
 
-    pub fn on_node_answers(
+    fn on_node_answers(
         &mut self,
         now: Instant,
         address: IpAddr,
         serves: bool,
-        situation: &Situation,
+        context: &Context,
         out: &mut Vec<Action>,
     ) -> Option<Reason> {
-        let was_quiet = self.rivals.call_for_quiet(now, situation);
-        if self.rivals.on_node_answers(now, address, serves, situation) {
+        let was_quiet = self.rivals.call_for_quiet(now, context);
+        if self.rivals.on_node_answers(now, address, serves, context) {
             return Some(Reason::LostConflict);
         }
         if was_quiet {
-            self.announce(now, situation, out);
+            self.announce(now, context, out);
         }
         None
     }
 
-    pub fn on_address_lost(&mut self, now: Instant, situation: &Situation, out: &mut Vec<Action>) {
+    fn on_address_lost(&mut self, now: Instant, context: &Context, out: &mut Vec<Action>) {
         if self.doubt_until.is_none() {
             self.renewed = now;
             out.push(Action::Lease);
-            self.reassert(now, situation, out);
+            self.reassert(now, context, out);
         }
     }
 
     /// Starts a new burst of announcements.
-    pub fn reassert(&mut self, now: Instant, situation: &Situation, out: &mut Vec<Action>) {
+    pub fn reassert(&mut self, now: Instant, context: &Context, out: &mut Vec<Action>) {
         self.burst_until = now + ANNOUNCE_BURST;
         if now >= self.announced + ANNOUNCE_GAP {
-            self.announce(now, situation, out);
+            self.announce(now, context, out);
         }
     }
 
-    pub fn deadline(&self, situation: &Situation) -> Instant {
+    pub fn deadline(&self, context: &Context) -> Instant {
         if let Some(until) = self.doubt_until {
             return until;
         }
         let routine = self.next_search.min(self.renewed + RENEWAL);
         let others = [
-            self.next_advert(situation),
+            self.next_advert(context),
             self.handover.as_ref().map(|h| h.deadline),
         ];
         others.into_iter().flatten().fold(routine, Instant::min)
     }
 
-    pub fn on_timer(
+    fn on_timer(
         &mut self,
         now: Instant,
-        situation: &Situation,
+        context: &Context,
         out: &mut Vec<Action>,
     ) -> Option<Reason> {
         if self.doubt_until.is_some_and(|until| now < until) {
             return None;
         }
         self.doubt_until = None;
-        if let Some(reason) = self.pursue_handover(now, situation, out) {
+        if let Some(reason) = self.pursue_handover(now, context, out) {
             return Some(reason);
         }
-        if self.next_advert(situation).is_some_and(|at| now >= at) {
-            self.advertise(now, situation, out);
+        if self.next_advert(context).is_some_and(|at| now >= at) {
+            self.advertise(now, context, out);
         }
         // What would fall due before the next advertisement is done now, which saves a wake-up.
-        let soon = now + situation.settings.interval.min(ARP_INTERVAL / 2);
+        let soon = now + context.settings.interval.min(ARP_INTERVAL / 2);
         if soon >= self.renewed + RENEWAL {
             self.renewed = now;
             out.push(Action::Lease);
         }
         if soon >= self.next_search {
             self.next_search = now + ARP_INTERVAL;
-            out.push(Action::SeekRivals);
-            self.rivals.review(now, situation, out);
+            out.push(Action::ArpProbe);
+            self.rivals.review(now, context, out);
             if self
                 .contested
                 .take_if(|at| now >= *at + CONTEST_OVER)
@@ -232,7 +272,7 @@ impl Tenure {
                 out.push(Action::ReportContestWon);
             }
             if now < self.burst_until || soon >= self.announced + BEACON {
-                self.announce(now, situation, out);
+                self.announce(now, context, out);
             }
         }
         None
@@ -241,19 +281,19 @@ impl Tenure {
     fn pursue_handover(
         &mut self,
         now: Instant,
-        situation: &Situation,
+        context: &Context,
         out: &mut Vec<Action>,
     ) -> Option<Reason> {
         let is_worse_placed =
-            situation.lacks_backend() && situation.peers_with_backend().next().is_some();
+            context.lacks_backend() && context.peers_with_backend().next().is_some();
         self.worse_placed_since = is_worse_placed.then(|| self.worse_placed_since.unwrap_or(now));
-        let is_due = |since: &mut Instant| now >= *since + situation.settings.no_backend_delay;
+        let is_due = |since: &mut Instant| now >= *since + context.settings.no_backend_delay;
         if self.handover.is_none() && self.worse_placed_since.take_if(is_due).is_some() {
-            let best = situation.successors().first().copied();
+            let best = context.successors().first().copied();
             self.handover = Some(Handover::to_one_of(now, Reason::NoBackend, best));
         }
         let is_exhausted = |handover: &mut Handover| {
-            now >= handover.deadline && !handover.advance(now, situation, out)
+            now >= handover.deadline && !handover.advance(now, context, out)
         };
         let failed = self.handover.take_if(is_exhausted)?;
         if failed.reason == Reason::Stopping {
@@ -263,23 +303,21 @@ impl Tenure {
         None
     }
 
-    fn next_advert(&self, situation: &Situation) -> Option<Instant> {
+    fn next_advert(&self, context: &Context) -> Option<Instant> {
         let has_resigned = self
             .handover
             .as_ref()
             .is_some_and(|handover| handover.has_resigned);
-        (!has_resigned).then(|| self.advertised + self.promised.min(situation.settings.interval))
+        (!has_resigned).then(|| self.advertised + self.promised.min(context.settings.interval))
     }
 
-    fn advertise(&mut self, now: Instant, situation: &Situation, out: &mut Vec<Action>) {
-        (self.advertised, self.promised) = (now, situation.settings.interval);
-        out.push(Action::Advertise {
-            priority: situation.rank(now).priority,
-        });
+    fn advertise(&mut self, now: Instant, context: &Context, out: &mut Vec<Action>) {
+        (self.advertised, self.promised) = (now, context.settings.interval);
+        out.push(context.settings.advertise(context.rank(now).priority));
     }
 
-    fn announce(&mut self, now: Instant, situation: &Situation, out: &mut Vec<Action>) {
-        if !self.rivals.call_for_quiet(now, situation) && self.on_successor().is_none() {
+    fn announce(&mut self, now: Instant, context: &Context, out: &mut Vec<Action>) {
+        if !self.rivals.call_for_quiet(now, context) && self.on_successor().is_none() {
             self.announced = now;
             out.push(Action::Announce);
         }

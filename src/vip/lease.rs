@@ -1,0 +1,38 @@
+//! The VIPs as addresses of this host, which the kernel removes unless they are renewed.
+
+use std::net::IpAddr;
+
+use crate::config::Vip;
+use crate::election::timing::LEASE;
+use crate::net::{self, Link, Netlink};
+
+pub(super) struct Lease {
+    vips: Vec<Vip>,
+    netlink: Netlink,
+}
+
+impl Lease {
+    pub fn open(vips: Vec<Vip>) -> net::Result<Self> {
+        let netlink = Netlink::open()?;
+        Ok(Self { vips, netlink })
+    }
+
+    pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
+        self.vips.iter().map(|vip| vip.ip)
+    }
+
+    /// Adds or renews each VIP, and returns the failures.
+    pub fn renew(&self, link: &Link) -> Vec<net::Error> {
+        let renew = |vip: &Vip| self.netlink.lease(link, *vip, LEASE).err();
+        self.vips.iter().filter_map(renew).collect()
+    }
+
+    /// Tries every VIP, and returns whether any was there.
+    pub fn release(&self) -> net::Result<bool> {
+        let release = |vip: &Vip| self.netlink.release(*vip);
+        let outcomes: Vec<_> = self.vips.iter().map(release).collect();
+        outcomes
+            .into_iter()
+            .try_fold(false, |any, outcome| Ok(any | outcome?))
+    }
+}

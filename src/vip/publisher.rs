@@ -1,0 +1,133 @@
+//! Shows the election's state to the rest of the daemon, as a snapshot, notices and log lines.
+
+use std::net::IpAddr;
+use std::time::Instant;
+
+use tokio::sync::{mpsc, watch};
+
+use super::alarms::{Alarms, conflict, log_role};
+use super::{Interface, Notice, Snapshot, Standing};
+use crate::election::{Election, Rejected};
+use crate::model::{AlarmKind, Role};
+
+pub(super) struct Publisher {
+    pub alarms: Alarms,
+    /// Why this host's firewall refused the last advertisement, if it did.
+    forbidden_advert: Option<String>,
+    snapshot: watch::Sender<Snapshot>,
+    notices: mpsc::UnboundedSender<Notice>,
+}
+
+impl Publisher {
+    pub fn new(
+        election: &Election,
+        interface: &Interface,
+        notices: mpsc::UnboundedSender<Notice>,
+    ) -> Self {
+        let now = Instant::now();
+        let snapshot = watch::Sender::new(Snapshot {
+            written: now,
+            role: election.role(),
+            role_since: now,
+            reason: election.reason(),
+            holder: None,
+            leaving: false,
+            interface: interface.link.name.clone(),
+            mac: interface.link.mac,
+            transitions: 0,
+            adverts_sent: 0,
+            adverts_received: 0,
+            adverts_rejected: Rejected::labels().map(|label| (label, 0)).collect(),
+            alarms: Vec::new(),
+        });
+        let publisher = Self {
+            alarms: Alarms::default(),
+            forbidden_advert: None,
+            snapshot,
+            notices,
+        };
+        publisher.notify(Notice::Changed(standing(election)));
+        publisher
+    }
+
+    pub fn subscribe(&self) -> watch::Receiver<Snapshot> {
+        self.snapshot.subscribe()
+    }
+
+    pub fn notify(&self, notice: Notice) {
+        // The daemon stops listening only on the way to the process's end.
+        let _ = self.notices.send(notice);
+    }
+
+    pub fn count_sent(&mut self, forbidden: Option<String>) {
+        self.forbidden_advert = forbidden;
+        self.snapshot
+            .send_modify(|snapshot| snapshot.adverts_sent += 1);
+    }
+
+    pub fn count_accepted(&self) {
+        self.snapshot
+            .send_modify(|snapshot| snapshot.adverts_received += 1);
+    }
+
+    pub fn count_rejected(&mut self, sender: IpAddr, rejected: Rejected) {
+        self.snapshot.send_modify(|snapshot| {
+            *snapshot
+                .adverts_rejected
+                .entry(rejected.label())
+                .or_default() += 1
+        });
+        self.alarms.ignore(Instant::now(), sender, rejected);
+    }
+
+    /// Call it only when no action is left, so that the host is as the role says.
+    pub fn publish(&mut self, election: &Election, interface: &Interface) {
+        self.update_alarms(election);
+        let (now, standing, reason) = (Instant::now(), standing(election), election.reason());
+        let Standing {
+            role,
+            holder,
+            leaving,
+        } = standing;
+        let mut is_news = false;
+        self.snapshot.send_modify(|snapshot| {
+            is_news = (snapshot.role, snapshot.holder, snapshot.leaving) != (role, holder, leaving);
+            if snapshot.role != role {
+                log_role(snapshot.role, role, reason);
+                snapshot.transitions +=
+                    u64::from(role == Role::Holder || snapshot.role == Role::Holder);
+                snapshot.role_since = now;
+            }
+            (snapshot.role, snapshot.holder, snapshot.leaving) = (role, holder, leaving);
+            (snapshot.written, snapshot.reason, snapshot.mac) = (now, reason, interface.link.mac);
+            if let Some(alarms) = self.alarms.take_if_changed(now) {
+                snapshot.alarms = alarms;
+            }
+        });
+        if is_news && !election.has_stopped() {
+            self.notify(Notice::Changed(standing));
+        }
+    }
+
+    fn update_alarms(&mut self, election: &Election) {
+        let unheard = election.adverts_blocked().then(|| {
+            "the holder is alive, but its advertisements don't arrive; allow IP protocol 112 \
+             (VRRP) between the nodes, and give them the same `nodes` and `vrrp.routerId`"
+                .to_owned()
+        });
+        let is_holder = election.role() == Role::Holder;
+        let forbidden = self.forbidden_advert.clone().filter(|_| is_holder);
+        self.alarms
+            .set(AlarmKind::AdvertsBlocked, unheard.or(forbidden));
+        let rival = election.stubborn_rival();
+        self.alarms.set(AlarmKind::VipConflict, rival.map(conflict));
+    }
+}
+
+fn standing(election: &Election) -> Standing {
+    Standing {
+        role: election.role(),
+        holder: election.holder(),
+        leaving: election.is_leaving(),
+    }
+}

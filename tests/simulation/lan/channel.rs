@@ -1,0 +1,65 @@
+//! The peer channel, as far as the election hears of it.
+
+use std::time::Duration;
+
+use kubeha_lb::election::Event;
+
+use super::{Lan, address, ms};
+
+const CHANNEL_TIMEOUT: Duration = ms(3000);
+
+impl Lan {
+    /// Sends the node's view to each peer that lacks it, and times out channels from it.
+    pub(super) fn publish(&mut self, node: usize) {
+        let view = self.nodes[node]
+            .view()
+            .filter(|_| self.nodes[node].is_running());
+        for peer in self.all() {
+            if peer == node || self.nodes[peer].election.is_none() {
+                continue;
+            }
+            let known = self.nodes[peer].channels[node];
+            match view.filter(|_| self.channel_passes(node, peer)) {
+                Some(view) => {
+                    self.nodes[peer].channels[node] = Some((view, self.now));
+                    if known.map(|(told, _)| told) != Some(view) {
+                        self.send(peer, ms(1), Event::PeerSpoke(address(node), view));
+                    }
+                }
+                None if known.is_some_and(|(_, heard)| self.now > heard + CHANNEL_TIMEOUT) => {
+                    self.close_channel(node, peer, false);
+                }
+                None => {}
+            }
+        }
+    }
+
+    pub(super) fn close_channel(&mut self, node: usize, peer: usize, closed: bool) {
+        if self.nodes[peer]
+            .channels
+            .get_mut(node)
+            .and_then(Option::take)
+            .is_some()
+        {
+            self.send(
+                peer,
+                ms(1),
+                Event::PeerLost {
+                    address: address(node),
+                    closed,
+                },
+            );
+        }
+    }
+
+    /// A node calls those that it lists, and accepts any caller that has the secret.
+    pub(super) fn channel_passes(&self, a: usize, b: usize) -> bool {
+        let is_open =
+            |from: usize, to: usize| !self.is_cut(from, to) && !self.blocked[from][to].channel;
+        let lists = |node: usize, other: usize| {
+            let (nodes, other) = (&self.nodes[node].config.nodes, address(other));
+            nodes.iter().any(|listed| listed.address.0 == other)
+        };
+        is_open(a, b) && is_open(b, a) && (lists(a, b) || lists(b, a))
+    }
+}
