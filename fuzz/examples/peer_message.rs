@@ -6,7 +6,12 @@ use kubeha_lb::peers::wire::{Frame, decode, encode, read};
 
 /// Reads as a connection does, skipping frames that are unknown or unreadable.
 fn read_all(mut stream: &[u8]) -> Vec<Frame> {
-    let next = || read(&mut stream).now_or_never().expect("a slice never waits").ok();
+    let next = || {
+        read(&mut stream)
+            .now_or_never()
+            .expect("a slice never waits")
+            .ok()
+    };
     std::iter::from_fn(next).flatten().flatten().collect()
 }
 
