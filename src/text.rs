@@ -22,20 +22,13 @@ pub fn read(path: &Path, limit: usize) -> io::Result<String> {
 /// Decodes UTF-8 or UTF-16, drops a byte order mark and makes every line end in `\n`.
 /// Bytes of other encodings become U+FFFD, which is harmless in a comment.
 pub fn decode(bytes: &[u8]) -> String {
-    let text = match bytes {
-        [0xff, 0xfe, rest @ ..] => decode_utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => decode_utf16(rest, u16::from_be_bytes),
-        _ => String::from_utf8_lossy(bytes).into_owned(),
-    };
+    // A byte order mark overrides the encoding.
+    let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+    // DOS editors end a file with one byte, which in UTF-16 is half a character.
     text.trim_start_matches('\u{feff}')
-        .trim_end_matches('\u{1a}') // the end-of-file mark of DOS editors
+        .trim_end_matches(['\u{1a}', '\u{fffd}'])
         .replace("\r\n", "\n")
         .replace('\r', "\n")
-}
-
-fn decode_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> String {
-    let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-    String::from_utf16_lossy(&units)
 }
 
 /// Spells out whatever could start a line, drive a terminal or reverse the text around it.
@@ -58,6 +51,7 @@ mod tests {
     fn marks_and_line_ends_are_normalised() {
         assert_eq!(decode(b"\xef\xbb\xbfa\r\nb\rc\n"), "a\nb\nc\n");
         assert_eq!(decode(b"\xff\xfea\0\r\0\n\0"), "a\n");
+        assert_eq!(decode(b"\xff\xfea\0\n\0\x1a"), "a\n");
         assert_eq!(decode(b"\xfe\xff\0a\0\n"), "a\n");
     }
 
