@@ -242,6 +242,8 @@ impl Backup {
         if is_news {
             self.quiet_since = now;
             self.evidence = Evidence::default();
+            // With a short interval, the master-down timer would run out before a slow probe.
+            self.next_probe = self.next_probe.min(now + self.interval * 3 / 2);
         }
         self.announced = Some((neighbour, now));
     }

@@ -127,7 +127,7 @@ fn edit_file(lan: &mut Lan, node: usize) {
         _ => {
             let intervals = match lan.file.vrrp.version {
                 2 => [1000, 1000, 2000],
-                _ => [100, 200, 400],
+                _ => [50, 100, 400],
             };
             lan.file.set_interval(ms(intervals[lan.random.usize(..3)]));
         }

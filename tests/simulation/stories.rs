@@ -383,3 +383,23 @@ fn a_cluster_without_nodes_elects_and_hands_over_by_multicast() {
     assert_eq!(lan.holders(), [1]);
     assert_eq!(lan.election(0).holder(), Some(address(1)));
 }
+
+/// The master-down time is then shorter than the wait after a probe that was answered.
+#[test]
+fn a_starting_backup_asks_again_after_an_announcement_even_with_a_short_interval() {
+    for phase in (0..1000).step_by(10) {
+        let mut lan = settled(&[150, 100], |lan| {
+            lan.file.set_interval(ms(50));
+            lan.block_all(Blocked {
+                channel: true,
+                ..NO_VRRP
+            });
+        });
+        lan.kill(1);
+        lan.advance(ms(phase));
+        lan.changes.clear();
+        lan.start(1);
+        lan.advance(ms(2000));
+        assert_eq!(lan.changes, [], "started at {phase} ms");
+    }
+}
