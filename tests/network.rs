@@ -11,3 +11,4 @@ mod monitoring;
 mod net;
 mod peers;
 mod preflight;
+mod upgrade;

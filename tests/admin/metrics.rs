@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::assert_has;
 
 /// Each metric as `name type label,label`.
-fn signatures(exposition: &str) -> BTreeSet<String> {
+pub fn signatures(exposition: &str) -> BTreeSet<String> {
     let mut families: BTreeMap<&str, (&str, BTreeSet<&str>)> = BTreeMap::new();
     let mut current = "";
     for line in exposition.lines() {

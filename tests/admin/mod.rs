@@ -7,7 +7,7 @@ mod haproxy;
 mod limits;
 mod listeners;
 mod log;
-mod metrics;
+pub mod metrics;
 mod page;
 mod rebalance;
 mod routes;
@@ -30,7 +30,7 @@ fn admin_address(node: &Node) -> SocketAddr {
 }
 
 #[track_caller]
-fn backend(node: &Node, name: &str) -> BackendStatus {
+pub fn backend(node: &Node, name: &str) -> BackendStatus {
     let mut backends = node.status().backends.into_iter();
     let found = backends.find(|backend| backend.name == name);
     found.unwrap_or_else(|| panic!("no backend is named {name}"))
@@ -38,7 +38,7 @@ fn backend(node: &Node, name: &str) -> BackendStatus {
 
 /// Sends text to a control socket, and reads until the other side closes.
 #[track_caller]
-fn tell(socket: &Path, text: &str) -> String {
+pub fn tell(socket: &Path, text: &str) -> String {
     let mut stream = UnixStream::connect(socket).unwrap();
     stream.set_read_timeout(Some(PATIENCE)).unwrap();
     stream.write_all(text.as_bytes()).unwrap();

@@ -14,5 +14,5 @@ mod notify;
 mod saturation;
 mod step_down;
 mod strangers;
-mod support;
+pub mod support;
 mod takeover;

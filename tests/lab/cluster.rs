@@ -1,7 +1,7 @@
 //! Masters that each run the real kubeha-lb beside a stand-in apiserver, and one client host.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -213,6 +213,7 @@ pub struct Node {
     pub host: Host,
     apiserver: Option<Apiserver>,
     config: Mutex<Value>,
+    binary: Mutex<PathBuf>,
     /// Earlier runs stay, so that a failure shows their logs too.
     runs: Mutex<Vec<Arc<Process>>>,
 }
@@ -224,6 +225,7 @@ impl Node {
             apiserver: stand_in.then(|| Apiserver::start(&host)),
             host,
             config: Mutex::new(config),
+            binary: Mutex::new(binary()),
             runs: Mutex::default(),
         };
         node.merge_config(json!({"admin": {"socket": node.socket()}}));
@@ -272,9 +274,24 @@ impl Node {
         self.host.lab().scratch().write(&name, text);
     }
 
+    /// The kubeha-lb that this node starts and takes commands with. At first, the one under test.
+    pub fn binary(&self) -> PathBuf {
+        self.binary.lock().expect("unpoisoned").clone()
+    }
+
+    /// A running daemon keeps its binary until it is started again.
+    pub fn set_binary(&self, binary: &Path) {
+        *self.binary.lock().expect("unpoisoned") = binary.to_owned();
+    }
+
     /// `kubeha-lb --config FILE ARGUMENTS…` on this node.
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = self.host.command(binary());
+        self.command_with(&self.binary(), arguments)
+    }
+
+    /// As `command`, with another kubeha-lb than the node's own.
+    pub fn command_with(&self, binary: &Path, arguments: &[&str]) -> Command {
+        let mut command = self.host.command(binary);
         command.arg("--config").arg(self.config_path());
         command.args(arguments);
         command
