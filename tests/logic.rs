@@ -1,5 +1,6 @@
 //! Tests that wait for no daemon. They keep cores busy, so they run apart from those that do.
 
+mod architecture;
 mod config;
 mod import;
 mod simulation;
