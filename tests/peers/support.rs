@@ -29,7 +29,9 @@ pub struct Lan {
 
 impl Lan {
     pub fn new() -> Self {
-        let reserved = TcpListener::bind("127.0.0.1:0").unwrap();
+        // Below the ephemeral range, where a call from a node's address may already have the port.
+        let bind = |_| TcpListener::bind((address(1), fastrand::u16(20_000..32_768))).ok();
+        let reserved = (0..100).find_map(bind).expect("a free port");
         Self {
             port: reserved.local_addr().unwrap().port(),
             _reserved: reserved,
