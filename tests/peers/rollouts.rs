@@ -56,9 +56,14 @@ async fn a_readdressed_node_keeps_its_name() {
 #[tokio::test]
 async fn a_renamed_node_is_shown_once_under_its_new_name() {
     let lan = Lan::new();
-    let (mut cp11, mut cp12) = lan.pair().await;
+    // Only cp11 dials: a call from cp12 could still go out with its old name.
+    let (mut cp11, mut cp12) = (lan.start(11, &[11, 12]), lan.start(12, &[12]));
+    assert_eq!(
+        (cp11.next().await, cp12.next().await),
+        (up("cp12"), up("cp11"))
+    );
     cp12.settings.me = "master-b".into();
-    cp12.settings.nodes[1].name = "master-b".into();
+    cp12.settings.nodes[0].name = "master-b".into();
     cp12.peers.reconfigure(cp12.settings.clone());
     assert_eq!(cp11.next().await, down("cp12", false));
     assert_eq!(cp11.next().await, Event::Up(peer_at("master-b", 12)));
