@@ -61,6 +61,28 @@ impl Config {
         self.vrrp.multicast || self.nodes.is_empty()
     }
 
+    /// What in this config keeps `forwarding: direct` from taking effect. It completes "because …".
+    pub fn relay_requirement(&self) -> Option<String> {
+        let limited = self
+            .backends
+            .iter()
+            .find(|one| one.max_connections.is_some());
+        let lacks_secret = self.secret.is_empty() && self.secret_file.is_none();
+        Some(if self.vip.is_empty() {
+            "there is no `vip`; set one, or set `forwarding: relay`".into()
+        } else if self.nodes.is_empty() || lacks_secret {
+            "direct forwarding needs the peer channel; set `nodes` and `secret`".into()
+        } else if self.timeouts.idle.0.is_some() {
+            "only the relay can apply `timeouts.idle`; remove it, or set `forwarding: relay`".into()
+        } else {
+            format!(
+                "only the relay can apply the `maxConnections` of backend {}; remove it, or set \
+                 `forwarding: relay`",
+                limited?.name
+            )
+        })
+    }
+
     pub fn shares_port_with_backends(&self) -> bool {
         self.backends
             .iter()

@@ -11,6 +11,7 @@ use super::Kubeadm;
 use super::values::{
     Address, Endpoint, IdleTimeout, ListenAddress, OneOrMany, Period, Secret, Vip,
 };
+use crate::model::Forwarding;
 
 /// A peer's handshake can be tested against guesses offline, so a secret must be long.
 pub const MIN_SECRET_LENGTH: usize = 16;
@@ -45,6 +46,8 @@ pub struct Config {
     pub port: u16,
     /// The address to accept clients on. `::` is every address of both families.
     pub listen_address: Address,
+    /// How clients reach an apiserver: through the holder's relay, or directly through the kernel.
+    pub forwarding: Forwarding,
     /// The hosts that run kubeha-lb.
     #[schemars(length(max = 64))]
     pub nodes: Vec<Node>,
@@ -102,6 +105,7 @@ impl Default for Config {
             interface: None,
             port: 8443,
             listen_address: Address(Ipv6Addr::UNSPECIFIED.into()),
+            forwarding: Forwarding::Relay,
             nodes: Vec::new(),
             secret: OneOrMany::default(),
             secret_file: None,

@@ -5,13 +5,17 @@ use std::collections::BTreeMap;
 use ring::digest::{SHA256, digest};
 
 use crate::config::Config;
-use crate::model::{Alarm, AlarmKind, PeerStatus};
+use crate::model::{Alarm, AlarmKind, Forwarding, PeerStatus};
 
 /// A short digest of each top-level setting. Secrets are masked first.
 pub fn digests(config: &Config) -> BTreeMap<String, String> {
     let mut settings = config.to_masked_json();
     // A path on this host is nobody else's concern.
     settings["admin"]["socket"].take();
+    // A release without this setting relays, and must not seem to differ for that.
+    if let (Forwarding::Relay, Some(settings)) = (config.forwarding, settings.as_object_mut()) {
+        settings.remove("forwarding");
+    }
     let hex = |value: &serde_json::Value| {
         let sum = digest(&SHA256, value.to_string().as_bytes());
         sum.as_ref()[..6]

@@ -43,6 +43,7 @@ impl Daemon {
             vip: election.map(|election| self.vip_status(election, &peers)),
             peers,
             turned_away: self.channel.turned_away(),
+            forwarding: Default::default(),
             frontend: self.api.status(),
             backends: self.api.pool.backend_statuses(Instant::now()),
             reload: self.reloader.status.clone(),
@@ -100,6 +101,7 @@ impl Daemon {
             mac: election.and_then(|election| election.mac),
             backends: pool.backends().borrow().clone(),
             config: self.digests.clone(),
+            direct: None,
             version: env!("CARGO_PKG_VERSION").into(),
         });
     }

@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
-use super::{AdminState, Capacity, Health};
+use super::{AdminState, Capacity, DirectView, Health};
 
 /// An Ethernet address.
 pub type Mac = [u8; 6];
@@ -50,6 +50,9 @@ pub struct NodeView {
     /// A digest of each top-level setting, to name those that differ during a rollout.
     pub config: BTreeMap<String, String>,
     pub version: String,
+    /// Absent unless it runs direct forwarding.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub direct: Option<DirectView>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -3,11 +3,13 @@
 mod advert;
 mod backend;
 mod cluster;
+mod forwarding;
 mod request;
 mod status;
 
 pub use advert::*;
 pub use backend::*;
 pub use cluster::*;
+pub use forwarding::*;
 pub use request::*;
 pub use status::*;

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{BackendStatus, FrontendStatus, NodeView, Role};
+use super::{BackendStatus, ForwardingStatus, FrontendStatus, NodeView, Role};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -23,6 +23,7 @@ pub struct Status {
     pub peers: Vec<PeerStatus>,
     /// Who was lately turned away from the peer port.
     pub turned_away: Vec<Caller>,
+    pub forwarding: ForwardingStatus,
     pub frontend: FrontendStatus,
     pub backends: Vec<BackendStatus>,
     pub reload: ReloadStatus,
@@ -122,10 +123,11 @@ pub enum AlarmKind {
     ReloadFailed,
     RestartNeeded,
     NotifyFailed,
+    DirectUnavailable,
 }
 
 impl AlarmKind {
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 12] = [
         Self::AdvertsBlocked,
         Self::AdvertsRejected,
         Self::VipConflict,
@@ -137,6 +139,7 @@ impl AlarmKind {
         Self::ReloadFailed,
         Self::RestartNeeded,
         Self::NotifyFailed,
+        Self::DirectUnavailable,
     ];
 }
 
