@@ -57,9 +57,9 @@ impl PeerChannel {
         }
     }
 
-    pub fn send(&self, peer: &PeerId, message: Message) {
+    pub fn send(&self, peer: &str, message: Message) {
         if let Some(peers) = &self.peers {
-            peers.send(&peer.name, message);
+            peers.send(peer, message);
         }
     }
 

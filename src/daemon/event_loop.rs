@@ -10,7 +10,7 @@ use tracing::{info, warn};
 
 use super::config_drift;
 use super::state::Daemon;
-use crate::datapath::DataPath;
+use crate::datapath::direct::{self, Outgoing};
 use crate::election::Event;
 use crate::health::Prober;
 use crate::logging;
@@ -28,6 +28,7 @@ pub(super) struct Inputs {
     pub hangup: Signal,
     pub requests: mpsc::Receiver<Request>,
     pub notices: mpsc::UnboundedReceiver<Notice>,
+    pub direct_messages: mpsc::UnboundedReceiver<Outgoing>,
     pub peer_events: mpsc::Receiver<peers::Event>,
 }
 
@@ -46,6 +47,7 @@ impl Daemon {
         let pool = self.api.pool.clone();
         let (mut changes, mut backends, mut capacity) =
             (pool.changes(), pool.backends(), pool.capacity());
+        let mut direct = self.api.direct.state();
         let mut next_replication = None;
         self.publish_view();
         loop {
@@ -72,6 +74,15 @@ impl Daemon {
                 _ = changes.changed() => self.api.on_pool_change(),
                 _ = backends.changed() => self.publish_view(),
                 _ = capacity.changed() => self.publish_view(),
+                _ = direct.changed() => {
+                    self.publish_view();
+                    self.review_peers();
+                }
+                () = pool.stick_entries_moved() => self.api.direct.on_stick_entries_moved(),
+                Some((peer, message)) = inputs.direct_messages.recv() => match peer {
+                    Some(peer) => self.channel.send(&peer, Message::Direct(message)),
+                    None => self.channel.broadcast(Message::Direct(message)),
+                },
                 () = reach(self.api.next_step) => self.api.step(),
                 () = reach(self.step_downs.deadline()) => self.step_downs.expire(),
                 () = pool.journal.wait(), if next_replication.is_none() => {
@@ -131,7 +142,7 @@ impl Daemon {
                     .connected()
                     .find(|peer| peer.address == address)
                 {
-                    self.channel.send(&peer, Message::TakeOver);
+                    self.channel.send(&peer.name, Message::TakeOver);
                 }
             }
             Notice::HandoverFailed => self.step_downs.on_handover_failed(&self.identity.name),
@@ -145,7 +156,7 @@ impl Daemon {
         self.standing = Some(standing);
         self.publish_view();
         if is_new_role {
-            self.api.relay.set_holder(standing.role == Role::Holder);
+            self.api.set_holder(standing.role == Role::Holder);
             self.notify(standing.role);
         }
         self.answer_step_downs();
@@ -174,7 +185,8 @@ impl Daemon {
             Err(error) => return warn!("{}", self.reloader.refuse(&error)),
         };
         logging::set_format(self.options.log_format.unwrap_or(config.log.format));
-        self.api.reconfigure(&config);
+        let direct = direct::Settings::for_api(&config, &self.identity, &self.interface);
+        self.api.reconfigure(&config, direct);
         if let Some(vip) = &self.vip {
             vip.configure(config.clone());
         }

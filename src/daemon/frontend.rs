@@ -1,17 +1,19 @@
-//! One port on the VIP: its pool, and the data path that serves it.
+//! One port on the VIP: its pool, and the data paths that serve it.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use tokio::sync::{mpsc, oneshot};
 use tracing::info;
 
 use super::replication::Replication;
 use crate::config::{Backend, Config};
 use crate::datapath::DataPath;
+use crate::datapath::direct::{self, Direct, Outgoing};
 use crate::datapath::relay::{self, Listeners, OwnAddresses, Relay, TakeoverResets};
 use crate::health::Observer;
-use crate::model::{CheckReport, FrontendStatus};
+use crate::model::{CheckReport, FrontendStatus, PeerStatus};
 use crate::pool::{self, Eviction, Overrides, Pool};
 
 /// The time between the steps of a drain or a rebalance.
@@ -20,6 +22,7 @@ const BUSY_STEP: Duration = Duration::from_millis(100);
 pub(super) struct Frontend {
     pub pool: Arc<Pool>,
     pub relay: Relay,
+    pub direct: Direct,
     pub replication: Replication,
     /// Set while a drain or a rebalance wants a step before the next tick.
     pub next_step: Option<Instant>,
@@ -38,6 +41,8 @@ impl Frontend {
         listeners: Listeners,
         config: &Config,
         overrides: &Overrides,
+        direct: direct::Settings,
+        outgoing: mpsc::UnboundedSender<Outgoing>,
     ) -> anyhow::Result<Self> {
         let (own, now) = (listeners.own.clone(), Instant::now());
         let settings = pool::Settings::for_api(config);
@@ -53,6 +58,7 @@ impl Frontend {
         );
         Ok(Self {
             relay: Relay::start(listeners, pool.clone(), settings, threads, takeover)?,
+            direct: Direct::new(pool.clone(), direct, outgoing),
             replication: Replication::new(pool.clone()),
             next_step: None,
             pool,
@@ -60,11 +66,12 @@ impl Frontend {
         })
     }
 
-    pub fn reconfigure(&self, config: &Config) {
+    pub fn reconfigure(&mut self, config: &Config, direct: direct::Settings) {
         let settings = pool::Settings::for_api(config);
         let looping = looping(&settings, &self.own);
         self.pool.reconfigure(&settings, &looping, Instant::now());
         self.relay.reconfigure(&relay::Settings::for_api(config));
+        self.direct.reconfigure(direct);
     }
 
     pub fn check_observer(&self) -> CheckObserver {
@@ -75,7 +82,7 @@ impl Frontend {
     }
 
     pub fn on_pool_change(&mut self) {
-        self.relay.on_pool_change();
+        self.paths().iter().for_each(|path| path.on_pool_change());
         self.step();
     }
 
@@ -97,12 +104,71 @@ impl Frontend {
 
     pub fn status(&self) -> FrontendStatus {
         let mut status = self.pool.frontend_status();
-        self.relay.report(&mut status);
+        self.paths()
+            .iter()
+            .for_each(|path| path.report(&mut status));
         status
     }
 
+    pub fn clients_reset(&self) -> u64 {
+        self.paths().iter().map(|path| path.clients_reset()).sum()
+    }
+
+    pub fn set_holder(&mut self, is_holder: bool) {
+        self.direct.set_holder(is_holder);
+        if is_holder && self.direct.has_rules() {
+            self.direct.reset(self.relay.take_over_without_resets());
+        } else {
+            self.relay.set_holder(is_holder);
+        }
+    }
+
+    /// For the election's thread. The receiver resolves once every path has reset the clients that
+    /// would hang without the VIP.
+    pub fn before_release(&self) -> Box<dyn Fn() -> oneshot::Receiver<()> + Send> {
+        let resetters = self.paths().map(DataPath::client_resetter);
+        Box::new(move || {
+            let (guard, released) = oneshot::channel();
+            let guard = Arc::new(guard);
+            resetters.iter().for_each(|reset| reset(guard.clone()));
+            released
+        })
+    }
+
+    /// Takes in what the peers now say of themselves.
+    pub fn set_peers(&mut self, peers: &[PeerStatus]) {
+        let views = peers
+            .iter()
+            .filter_map(|peer| Some((peer, peer.view.as_ref()?)));
+        let has_rules = self.direct.has_rules();
+        // With the relay alone, the holder has every connection itself.
+        let remote = |backend: &str| {
+            let counts = views
+                .clone()
+                .filter_map(|(_, view)| view.backends.get(backend));
+            counts
+                .filter(|_| has_rules)
+                .map(|view| view.connections)
+                .fold(0, u64::saturating_add)
+                .min(u32::MAX.into())
+        };
+        self.pool.decide(|balancer| balancer.count_remote(remote));
+        let peers = views.map(|(peer, view)| direct::Peer {
+            name: peer.name.clone(),
+            address: peer.address,
+            direct: view.direct.clone(),
+        });
+        self.direct.set_peers(peers.collect());
+    }
+
+    fn paths(&self) -> [&dyn DataPath; 2] {
+        [&self.relay, &self.direct]
+    }
+
     fn evict(&self, evictions: &[Eviction]) {
-        evictions.iter().for_each(|one| self.relay.evict(one));
+        for eviction in evictions {
+            self.paths().iter().for_each(|path| path.evict(eviction));
+        }
     }
 }
 

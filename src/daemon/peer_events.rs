@@ -3,7 +3,6 @@
 use std::time::Instant;
 
 use super::state::Daemon;
-use crate::datapath::DataPath;
 use crate::election::{self, Event};
 use crate::model::Role;
 use crate::peers::{self, Message, PeerId};
@@ -16,6 +15,7 @@ impl Daemon {
                 let has_peers = self.channel.connected().next().is_some();
                 self.api.pool.journal.set_enabled(has_peers);
                 self.api.relay.on_peer_lost(&peer.name);
+                self.review_peers();
                 let address = peer.address;
                 self.tell_election(Event::PeerLost { address, closed });
             }
@@ -27,20 +27,26 @@ impl Daemon {
                     capacity: view.capacity,
                 };
                 self.tell_election(Event::PeerSpoke(address, peer));
+                self.review_peers();
             }
             peers::Event::Message(sender, message) => self.on_message(&sender, message),
         }
     }
 
+    pub(super) fn review_peers(&mut self) {
+        self.api.set_peers(&self.channel.statuses(&self.config()));
+    }
+
     fn on_peer_up(&mut self, peer: &PeerId) {
         self.publish_view();
         self.channel
-            .send(peer, Message::Overrides(self.api.pool.overrides()));
+            .send(&peer.name, Message::Overrides(self.api.pool.overrides()));
+        self.api.direct.welcome(&peer.name);
         self.api.pool.journal.set_enabled(true);
         // Only a node that takes the clients sends its stick table: a backup's may be stale.
         let takes_clients = self.role().is_none_or(|role| role == Role::Holder);
         for message in self.api.replication.snapshot(takes_clients) {
-            self.channel.send(peer, message);
+            self.channel.send(&peer.name, message);
         }
     }
 
@@ -51,6 +57,7 @@ impl Daemon {
                 self.api.replication.count_clients(&update);
                 self.api.relay.learn_clients(&sender.name, update);
             }
+            Message::Direct(message) => self.api.direct.on_message(&sender.name, message),
             Message::Overrides(theirs) => {
                 if self.api.pool.merge_overrides(&theirs, Instant::now()) {
                     self.spread_overrides();

@@ -16,7 +16,7 @@ use super::reload::Reloader;
 use super::state::Daemon;
 use super::state_file::StateFile;
 use super::{Options, config_drift, identity};
-use crate::datapath::DataPath;
+use crate::datapath::direct;
 use crate::datapath::relay::{Ingress, Listeners, TproxyTable};
 use crate::health::{self, Prober};
 use crate::net::{self, Interception};
@@ -56,7 +56,19 @@ pub(super) fn start(options: Options) -> anyhow::Result<(Daemon, Inputs)> {
     let listeners = Listeners::open(&config, ingress)?;
     let transparent = listeners.transparent_addresses();
     let state_file = StateFile::beside(&config.admin.socket);
-    let api = Frontend::start(listeners, &config, &state_file.load())?;
+    let link_name = interface
+        .as_ref()
+        .map(|one| one.link.name.clone())
+        .unwrap_or_default();
+    let direct = direct::Settings::for_api(&config, &identity, &link_name);
+    let (direct_sender, direct_messages) = mpsc::unbounded_channel();
+    let mut api = Frontend::start(
+        listeners,
+        &config,
+        &state_file.load(),
+        direct,
+        direct_sender,
+    )?;
     let (peer_sender, peer_events) = mpsc::channel(PEER_EVENT_QUEUE);
     let mut channel = PeerChannel::new(identity.clone(), peer_sender);
     channel.configure(&config, secrets)?;
@@ -84,11 +96,14 @@ pub(super) fn start(options: Options) -> anyhow::Result<(Daemon, Inputs)> {
         config.port,
         admin::words::counted(config.backends.len() as u64, "backend")
     );
+    let make_way = tproxy.as_ref().map(TproxyTable::making_way);
+    api.direct
+        .start(|| make_way.into_iter().for_each(|make_way| make_way()));
     let (notice_sender, notices) = mpsc::unbounded_channel();
     let service = Service {
         capacity: api.pool.capacity(),
         watchdog: api.pool.watchdog.clone(),
-        before_release: api.relay.client_resetter(),
+        before_release: api.before_release(),
     };
     let start_election = |interface| {
         Instance::start(
@@ -112,6 +127,7 @@ pub(super) fn start(options: Options) -> anyhow::Result<(Daemon, Inputs)> {
         notifier: Notifier::start(identity.name.clone(), configs.subscribe()),
         options,
         identity,
+        interface: link_name,
         started: Instant::now(),
         configs,
         reloader,
@@ -134,6 +150,7 @@ pub(super) fn start(options: Options) -> anyhow::Result<(Daemon, Inputs)> {
             hangup,
             requests,
             notices,
+            direct_messages,
             peer_events,
         },
     ))

@@ -4,7 +4,6 @@ use std::time::{Duration, Instant};
 
 use super::config_drift;
 use super::state::Daemon;
-use crate::datapath::DataPath;
 use crate::logging;
 use crate::model::{NodeView, PeerStatus, Role, Status, VipStatus};
 use crate::vip::{Instance, Snapshot};
@@ -22,6 +21,7 @@ impl Daemon {
             .map(|election| election.alarms.clone())
             .unwrap_or_default();
         alarms.extend(self.tproxy.as_ref().and_then(|table| table.alarm()));
+        alarms.extend(self.api.direct.state().borrow().alarm.clone());
         alarms.extend(self.channel.alarms());
         alarms.extend(
             peers
@@ -43,7 +43,7 @@ impl Daemon {
             vip: election.map(|election| self.vip_status(election, &peers)),
             peers,
             turned_away: self.channel.turned_away(),
-            forwarding: Default::default(),
+            forwarding: self.api.direct.status(),
             frontend: self.api.status(),
             backends: self.api.pool.backend_statuses(Instant::now()),
             reload: self.reloader.status.clone(),
@@ -79,7 +79,7 @@ impl Daemon {
                 .iter()
                 .map(|(reason, count)| (reason.to_string(), *count))
                 .collect(),
-            clients_reset: self.api.relay.clients_reset(),
+            clients_reset: self.api.clients_reset(),
             notify_failures: self.notifier.failures(),
         }
     }
@@ -101,7 +101,7 @@ impl Daemon {
             mac: election.and_then(|election| election.mac),
             backends: pool.backends().borrow().clone(),
             config: self.digests.clone(),
-            direct: None,
+            direct: self.api.direct.state().borrow().view.clone(),
             version: env!("CARGO_PKG_VERSION").into(),
         });
     }

@@ -1,16 +1,21 @@
 //! The ways in which clients' bytes reach a backend. Each carries out what a pool decides.
 
+mod access_log;
+pub mod direct;
 mod peer_clients;
 pub mod relay;
 
+use std::sync::Arc;
+
 use tokio::sync::oneshot;
 
-use crate::model::{ClientUpdate, FrontendStatus};
+use crate::model::FrontendStatus;
 use crate::pool::Eviction;
 
-/// Resets the clients that would hang once the VIP has left this host. Delete the address as soon
-/// as the receiver resolves.
-pub type ClientResetter = Box<dyn Fn() -> oneshot::Receiver<()> + Send>;
+/// The VIP stays on this host until every clone of this has been dropped, or a moment has passed.
+pub type ReleaseGuard = Arc<oneshot::Sender<()>>;
+/// Resets the clients that would hang once the VIP has left this host.
+pub type ClientResetter = Box<dyn Fn(ReleaseGuard) + Send>;
 
 /// What the daemon needs of any data path. No method waits for the path's own threads.
 pub trait DataPath {
@@ -18,11 +23,6 @@ pub trait DataPath {
     fn on_pool_change(&self);
 
     fn evict(&self, eviction: &Eviction);
-
-    /// Takes in which connections a peer serves on this path.
-    fn learn_clients(&mut self, peer: &str, update: ClientUpdate);
-
-    fn on_peer_lost(&mut self, peer: &str);
 
     /// This node has a new role. A new holder resets the connections that the move has broken.
     fn set_holder(&mut self, is_holder: bool);

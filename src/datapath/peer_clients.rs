@@ -40,6 +40,31 @@ impl PeerClients {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.values().all(|list| list.connections.is_empty())
+    }
+
+    pub fn has(&self, peer: &str, connection: &ClientConnection) -> bool {
+        self.0
+            .get(peer)
+            .is_some_and(|list| list.connections.contains(connection))
+    }
+
+    pub fn of(&self, peer: &str) -> impl Iterator<Item = ClientConnection> {
+        self.0
+            .get(peer)
+            .into_iter()
+            .flat_map(|list| list.connections.iter().copied())
+    }
+
+    pub fn forget(&mut self, peer: &str) {
+        self.0.remove(peer);
+    }
+
+    pub fn retain(&mut self, is_kept: impl Fn(&str) -> bool) {
+        self.0.retain(|peer, _| is_kept(peer));
+    }
+
     pub fn on_peer_lost(&mut self, peer: &str) {
         if let Some(list) = self.0.get_mut(peer) {
             list.is_final = true;

@@ -15,6 +15,10 @@ pub type Mac = [u8; 6];
 /// proxy can exempt a probe from limits and stickiness before it has read a byte.
 pub const WITNESS_PORTS: RangeInclusive<u16> = 61_440..=61_695;
 
+/// The socket mark that keeps a witness probe from being forwarded directly to an apiserver, which
+/// would answer whatever the holder does.
+pub const WITNESS_MARK: u32 = 0x60;
+
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Role {

@@ -38,6 +38,10 @@ impl Envelope {
 
     /// Puts a header before `payload`. A raw socket fills in IPv4's checksum and identification.
     pub fn wrap(&self, payload: &[u8]) -> Vec<u8> {
+        self.wrap_with_ttl(payload, UNROUTED_TTL)
+    }
+
+    pub fn wrap_with_ttl(&self, payload: &[u8], ttl: u8) -> Vec<u8> {
         const FITS: &str = "the buffer has a header's size";
         match (self.source, self.destination) {
             (IpAddr::V4(source), IpAddr::V4(destination)) => {
@@ -48,7 +52,7 @@ impl Envelope {
                 header.set_header_length(length as u8 / 4);
                 header.set_dscp(NETWORK_CONTROL >> 2);
                 header.set_total_length((length + payload.len()) as u16);
-                header.set_ttl(UNROUTED_TTL);
+                header.set_ttl(ttl);
                 header.set_next_level_protocol(self.protocol);
                 header.set_source(source);
                 header.set_destination(destination);
@@ -60,7 +64,7 @@ impl Envelope {
                 header.set_version(6);
                 header.set_traffic_class(NETWORK_CONTROL);
                 header.set_payload_length(payload.len() as u16);
-                header.set_hop_limit(UNROUTED_TTL);
+                header.set_hop_limit(ttl);
                 header.set_next_header(self.protocol);
                 header.set_source(as_ipv6(source));
                 header.set_destination(as_ipv6(destination));

@@ -4,22 +4,26 @@
 //! work inside the system call either way. Whatever has an `async fn recv` must be opened inside
 //! a tokio runtime, and its `recv` is safe to cancel.
 
+mod attributes;
+pub mod conntrack;
 mod error;
 mod filter;
 mod interception;
 mod ip;
 pub mod neighbour;
-mod netlink;
+pub(crate) mod netlink;
+pub mod nftables;
 mod raw;
-mod reset;
 mod route;
+mod segment;
 pub mod vrrp;
 
 pub use error::{Error, Result, require_capabilities};
 pub use interception::Interception;
+pub use ip::{from_octets, octets};
 pub use neighbour::{NeighbourSocket, Sighting};
-pub use reset::Resetter;
 pub use route::{Event, Events, Link, LinkAddress, Netlink, local_addresses};
+pub use segment::{Segment, SegmentSender};
 pub use vrrp::{Advert, Auth, Malformed, VrrpSocket};
 
 pub use crate::model::Mac;

@@ -12,7 +12,7 @@ use crate::sync::lock;
 
 const HEADER_LENGTH: usize = 16;
 /// The kernel makes no datagram longer than this.
-const BUFFER_LENGTH: usize = 32 * 1024;
+pub const BUFFER_LENGTH: usize = 32 * 1024;
 /// How often a listing starts over because what it lists has changed meanwhile.
 const DUMP_ATTEMPTS: usize = 5;
 
@@ -45,10 +45,21 @@ pub fn messages(mut datagram: &[u8]) -> impl Iterator<Item = NetlinkBuffer<&[u8]
 
 /// The value of one attribute. Reading no others keeps us safe from those of a newer kernel.
 pub fn attribute(attributes: &[u8], kind: u16) -> Option<&[u8]> {
-    let mut all = NlasIterator::new(attributes).map_while(Result::ok);
-    let found = all.find(|attribute| attribute.kind() == kind)?;
-    let length = usize::from(found.length());
-    found.into_inner().get(4..length)
+    all_attributes(attributes, kind).next()
+}
+
+pub fn all_attributes(attributes: &[u8], kind: u16) -> impl Iterator<Item = &[u8]> {
+    let all = NlasIterator::new(attributes).map_while(Result::ok);
+    all.filter(move |attribute| attribute.kind() == kind)
+        .filter_map(|found| {
+            let length = usize::from(found.length());
+            found.into_inner().get(4..length)
+        })
+}
+
+/// The value of an attribute that has a fixed size.
+pub fn fixed<const N: usize>(attributes: &[u8], kind: u16) -> Option<[u8; N]> {
+    attribute(attributes, kind)?.try_into().ok()
 }
 
 /// The kernel handles a request while we send it, and produces a listing while we read it. So
@@ -103,12 +114,17 @@ impl Connection {
         self.query(&request(kind, NLM_F_DUMP, body), read)
     }
 
-    fn exchange(
+    /// Passes every reply to `on_reply`, even after an error.
+    pub fn exchange(
         &self,
         requests: &[u8],
         mut on_reply: impl FnMut(&NetlinkBuffer<&[u8]>),
     ) -> io::Result<()> {
         let socket = lock(&self.0);
+        if requests.len() > BUFFER_LENGTH {
+            // A transaction is one datagram. The kernel grants up to twice `net.core.wmem_max`.
+            let _ = SockRef::from(&*socket).set_send_buffer_size(requests.len());
+        }
         socket.send(requests, 0)?;
         let mut buffer = vec![0; BUFFER_LENGTH];
         let mut outcome = Ok(());

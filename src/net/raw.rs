@@ -34,6 +34,8 @@ pub fn domain_of(ip: IpAddr) -> Domain {
 pub enum Egress {
     /// By the routing table.
     Routed,
+    /// By the routing table, with this packet mark.
+    Marked(u32),
     /// By the routing table and any rule for this source. Link-local addresses are on the link.
     RoutedFrom(IpAddr, Link),
     Through(Link),
@@ -57,13 +59,17 @@ impl Sender {
         })
     }
 
+    pub fn send(&self, envelope: Envelope, payload: &[u8]) -> io::Result<()> {
+        self.send_packet(&envelope.wrap(payload), envelope.destination)
+    }
+
     /// After `WouldBlock`, the next call finds an empty buffer. Packets for a dead neighbour
     /// wait seconds for its address and count against their socket meanwhile, which would
     /// silence us toward the living. So a full socket is left to drain, and replaced.
-    pub fn send(&self, envelope: Envelope, payload: &[u8]) -> io::Result<()> {
+    pub fn send_packet(&self, packet: &[u8], next_hop: IpAddr) -> io::Result<()> {
         let mut socket = lock(&self.socket);
-        let destination = self.egress.scoped(envelope.destination);
-        match socket.send_to(&envelope.wrap(payload), &destination) {
+        let destination = self.egress.scoped(next_hop);
+        match socket.send_to(packet, &destination) {
             Err(error) if matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::ENOBUFS)) => {
                 *socket = self.egress.open(self.domain)?;
                 Err(io::ErrorKind::WouldBlock.into())
@@ -78,6 +84,7 @@ impl Egress {
         let socket = open(domain, libc::IPPROTO_RAW)?;
         match self {
             Self::Routed => {}
+            Self::Marked(mark) => socket.set_mark(*mark)?,
             // An address that is not usable yet only loses its routing rules: each packet
             // carries its own source.
             Self::RoutedFrom(source, _) => drop(socket.bind(&self.scoped(*source))),

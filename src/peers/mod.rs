@@ -28,7 +28,7 @@ pub use roster::{MAX_CALLERS, MAX_PEERS};
 pub use session::SILENCE;
 
 use crate::config::{Node, Secret};
-use crate::model::{Alarm, Caller, ClientUpdate, NodeView, PeerStatus, StickEntry};
+use crate::model::{Alarm, Caller, ClientUpdate, DirectMessage, NodeView, PeerStatus, StickEntry};
 use crate::pool::Overrides;
 use shared::Shared;
 
@@ -76,11 +76,12 @@ pub enum Event {
     Message(PeerId, Message),
 }
 
-/// `StickEntries` and `Clients` arrive in order, in pieces if they are long. The others overtake them.
+/// Stick entries and lists of clients arrive in order, in pieces if they are long. The others overtake them.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Message {
     StickEntries(Vec<StickEntry>),
     Clients(ClientUpdate),
+    Direct(DirectMessage),
     Overrides(Overrides),
     CloseConnections { backend: String },
     Rebalance,

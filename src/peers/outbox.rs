@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use tokio::sync::Notify;
 
 use super::{Message, wire};
-use crate::model::ClientUpdate;
+use crate::model::{ClientUpdate, DirectMessage};
 use crate::sync::lock;
 
 /// An urgent message waits for at most one piece, and for the sockets' buffers.
@@ -38,7 +38,9 @@ struct Queues {
 fn entries(message: &Message) -> Option<usize> {
     match message {
         Message::StickEntries(entries) => Some(entries.len()),
-        Message::Clients(ClientUpdate { opened, closed, .. }) => Some(opened.len() + closed.len()),
+        Message::Clients(update) | Message::Direct(DirectMessage::Clients(update)) => {
+            Some(update.opened.len() + update.closed.len())
+        }
         _ => None,
     }
 }
@@ -97,19 +99,28 @@ impl Queues {
         }
         let message = self.bulk.front()?;
         let (start, end) = (self.sent, self.sent + ENTRIES_PER_PIECE);
+        let clients = |kind,
+                       ClientUpdate {
+                           replace,
+                           opened,
+                           closed,
+                       }: &ClientUpdate| {
+            let closed = piece(closed, opened.len(), start, end);
+            wire::encode_clients(
+                kind,
+                *replace && start == 0,
+                piece(opened, 0, start, end),
+                closed,
+            )
+        };
         let frame = match &**message {
             Message::StickEntries(entries) => {
                 wire::encode_stick_entries(piece(entries, 0, start, end))
             }
-            Message::Clients(ClientUpdate {
-                replace,
-                opened,
-                closed,
-            }) => wire::encode_clients(
-                *replace && start == 0,
-                piece(opened, 0, start, end),
-                piece(closed, opened.len(), start, end),
-            ),
+            Message::Clients(update) => clients(wire::CLIENTS, update),
+            Message::Direct(DirectMessage::Clients(update)) => {
+                clients(wire::DIRECT_CLIENTS, update)
+            }
             other => wire::encode_message(other),
         };
         let total = entries(message).unwrap_or(0);

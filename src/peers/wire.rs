@@ -9,13 +9,15 @@ use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 use super::Message;
-use crate::model::{ClientConnection, ClientUpdate, NodeView, StickEntry};
+use crate::model::{ClientConnection, ClientUpdate, DirectMessage, NodeView, StickEntry};
 use crate::text::printable;
 
 /// The most bytes that follow a length. The largest real frame is about a third of this.
 pub const MAX_FRAME: usize = 1 << 20;
 pub const HEADER: usize = 4;
 const MAX_NAME: usize = 253;
+pub(super) const CLIENTS: &str = "clients";
+pub(super) const DIRECT_CLIENTS: &str = "direct-clients";
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Frame {
@@ -85,6 +87,21 @@ struct Clients<'a> {
     closed: Cow<'a, [ClientConnection]>,
 }
 
+impl From<Clients<'_>> for ClientUpdate {
+    fn from(clients: Clients) -> Self {
+        Self {
+            replace: clients.replace,
+            opened: clients.opened.into_owned(),
+            closed: clients.closed.into_owned(),
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Connections<'a> {
+    connections: Cow<'a, [ClientConnection]>,
+}
+
 #[derive(Serialize, Deserialize)]
 struct CloseConnections<'a> {
     backend: Cow<'a, str>,
@@ -140,6 +157,7 @@ fn decode_json(kind: &str, json: &[u8]) -> Result<Option<Frame>, ()> {
     fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T, ()> {
         serde_json::from_slice(json).map_err(drop)
     }
+    let direct = |message| Frame::Message(Message::Direct(message));
     Ok(Some(match kind {
         "hello" => {
             let hello: Hello = parse(json)?;
@@ -158,14 +176,14 @@ fn decode_json(kind: &str, json: &[u8]) -> Result<Option<Frame>, ()> {
         "stuck" => Frame::Message(Message::StickEntries(
             parse::<StickEntries>(json)?.entries.into_owned(),
         )),
-        "clients" => {
-            let clients: Clients = parse(json)?;
-            Frame::Message(Message::Clients(ClientUpdate {
-                replace: clients.replace,
-                opened: clients.opened.into_owned(),
-                closed: clients.closed.into_owned(),
-            }))
-        }
+        CLIENTS => Frame::Message(Message::Clients(parse::<Clients>(json)?.into())),
+        DIRECT_CLIENTS => direct(DirectMessage::Clients(parse::<Clients>(json)?.into())),
+        "direct-query" => direct(DirectMessage::Query(
+            parse::<Connections>(json)?.connections.into_owned(),
+        )),
+        "direct-denial" => direct(DirectMessage::Denial(
+            parse::<Connections>(json)?.connections.into_owned(),
+        )),
         "overrides" => Frame::Message(Message::Overrides(parse(json)?)),
         "close-connections" => Frame::Message(Message::CloseConnections {
             backend: parse::<CloseConnections>(json)?.backend.into_owned(),
@@ -198,13 +216,23 @@ pub fn encode(frame: &Frame) -> Vec<u8> {
 }
 
 pub(super) fn encode_message(message: &Message) -> Vec<u8> {
+    let clients = |kind, update: &ClientUpdate| {
+        encode_clients(kind, update.replace, &update.opened, &update.closed)
+    };
+    let connections = |kind, list: &[ClientConnection]| {
+        framed(
+            kind,
+            &Connections {
+                connections: list.into(),
+            },
+        )
+    };
     match message {
         Message::StickEntries(entries) => encode_stick_entries(entries),
-        Message::Clients(ClientUpdate {
-            replace,
-            opened,
-            closed,
-        }) => encode_clients(*replace, opened, closed),
+        Message::Clients(update) => clients(CLIENTS, update),
+        Message::Direct(DirectMessage::Clients(update)) => clients(DIRECT_CLIENTS, update),
+        Message::Direct(DirectMessage::Query(list)) => connections("direct-query", list),
+        Message::Direct(DirectMessage::Denial(list)) => connections("direct-denial", list),
         Message::Overrides(overrides) => framed("overrides", overrides),
         Message::CloseConnections { backend } => {
             let backend = backend.into();
@@ -225,6 +253,7 @@ pub(super) fn encode_stick_entries(entries: &[StickEntry]) -> Vec<u8> {
 }
 
 pub(super) fn encode_clients(
+    kind: &str,
     replace: bool,
     opened: &[ClientConnection],
     closed: &[ClientConnection],
@@ -234,7 +263,7 @@ pub(super) fn encode_clients(
         opened: opened.into(),
         closed: closed.into(),
     };
-    framed("clients", &clients)
+    framed(kind, &clients)
 }
 
 fn framed(kind: &str, body: &impl Serialize) -> Vec<u8> {

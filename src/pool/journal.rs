@@ -82,6 +82,10 @@ impl Journal {
         }
     }
 
+    pub fn has(&self, connection: &ClientConnection) -> bool {
+        lock(&self.state).open.contains_key(connection)
+    }
+
     /// The open connections to a VIP.
     pub fn connections(&self) -> Vec<ClientConnection> {
         lock(&self.state).open.keys().copied().collect()

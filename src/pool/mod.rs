@@ -6,6 +6,7 @@ mod balancer;
 mod eviction;
 mod journal;
 mod liveness;
+mod moves;
 mod overrides;
 mod settings;
 mod stick;
@@ -16,12 +17,13 @@ use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
-pub use balancer::{Balancer, Choice, Client, ConnectError, Step};
+pub use balancer::{Balancer, Choice, Client, ConnectError, Method, Offer, Step};
 pub use eviction::{Cause, Eviction};
 pub use journal::Journal;
 pub use liveness::{HEARTBEAT, Heartbeat, Watchdog};
+pub use moves::Moves;
 pub use overrides::{MAX_OVERRIDES, Overrides};
 pub use settings::Settings;
 pub use stick::{StickTable, TableEntry};
@@ -47,6 +49,7 @@ pub struct Pool {
     capacity: watch::Sender<Option<Capacity>>,
     backends: watch::Sender<BTreeMap<String, BackendView>>,
     changes: watch::Sender<()>,
+    moved: Notify,
 }
 
 impl Pool {
@@ -60,6 +63,7 @@ impl Pool {
             watchdog: Arc::default(),
             capacity: watch::Sender::new(None),
             changes: watch::Sender::new(()),
+            moved: Notify::new(),
         }
     }
 
@@ -76,6 +80,11 @@ impl Pool {
     /// Fires when clients may have to go elsewhere, which calls for a [`Self::step`].
     pub fn changes(&self) -> watch::Receiver<()> {
         self.changes.subscribe()
+    }
+
+    /// Resolves once [`Balancer::stick_moves`] has news. For one waiter; safe to cancel.
+    pub async fn stick_entries_moved(&self) {
+        self.moved.notified().await;
     }
 
     /// Backends are matched by name, and connections to one that is gone or has moved drain.
@@ -143,7 +152,9 @@ impl Pool {
     pub fn step(&self, now: Instant) -> Step {
         let mut balancer = lock(&self.balancer);
         publish(&self.backends, balancer.backend_views());
-        balancer.step(now)
+        let step = balancer.step(now);
+        self.publish_moves(&mut balancer);
+        step
     }
 
     /// Runs a data path's decision about one connection, and journals any stick entry it writes.
@@ -151,6 +162,7 @@ impl Pool {
         let mut balancer = lock(&self.balancer);
         let decision = decide(&mut balancer);
         let stored = balancer.take_stored();
+        self.publish_moves(&mut balancer);
         drop(balancer);
         if let Some(client) = stored {
             self.journal.stored(client);
@@ -167,10 +179,14 @@ impl Pool {
         lock(&self.balancer).backend_statuses(now)
     }
 
-    /// The whole stick table, read a page at a time so that no client waits long.
     pub fn stick_entries(&self, now: Instant) -> Vec<StickEntry> {
-        let page = |start| lock(&self.balancer).stick_table().page(start, PAGE, now);
-        self.named((0..).step_by(PAGE).map_while(page).flatten())
+        self.named(self.stick_table(now))
+    }
+
+    /// The whole stick table, read a page at a time so that no client waits long.
+    pub fn stick_table(&self, now: Instant) -> impl Iterator<Item = TableEntry> {
+        let page = move |start| lock(&self.balancer).stick_table().page(start, PAGE, now);
+        (0..).step_by(PAGE).map_while(page).flatten()
     }
 
     /// Takes entries from a peer. They are not journalled.
@@ -178,6 +194,7 @@ impl Pool {
         for page in entries.chunks(PAGE) {
             let mut balancer = lock(&self.balancer);
             page.iter().for_each(|entry| balancer.learn(entry, now));
+            self.publish_moves(&mut balancer);
             drop(balancer);
             // The lock is not fair: a thread that waits for it needs a moment to take it.
             std::thread::yield_now();
@@ -216,6 +233,12 @@ impl Pool {
         let result = change(&mut balancer);
         self.publish_change(&balancer);
         result
+    }
+
+    fn publish_moves(&self, balancer: &mut Balancer) {
+        if !balancer.stick_moves().is_empty() {
+            self.moved.notify_one();
+        }
     }
 
     /// Called under the lock, so that an older state can't overtake a newer one.

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use slab::Slab;
 
-use super::BackendId;
+use super::{BackendId, Moves};
 
 /// A slab key plus one, so that an empty bucket is all zeroes.
 type Index = Option<NonZeroU32>;
@@ -41,6 +41,7 @@ pub struct StickTable {
     entries: Slab<Record>,
     oldest: Index,
     newest: Index,
+    pub(super) moves: Moves,
 }
 
 fn key(index: NonZeroU32) -> usize {
@@ -65,6 +66,7 @@ impl StickTable {
             entries: Slab::new(),
             oldest: None,
             newest: None,
+            moves: Moves::default(),
         }
     }
 
@@ -84,8 +86,13 @@ impl StickTable {
     pub fn set(&mut self, client: IpAddr, backend: BackendId, expires: Instant) {
         let client = widen(client);
         let is_full = self.entries.len() >= self.size;
-        if let Some(replaced) = self.find(client).or(self.oldest.filter(|_| is_full)) {
-            self.remove(replaced);
+        let known = self.find(client);
+        let former = known.map(|index| self.remove(index).backend);
+        if former != Some(backend) {
+            self.moves.record(client.to_canonical(), former);
+        }
+        if let Some(oldest) = self.oldest.filter(|_| is_full && known.is_none()) {
+            self.forget(oldest);
         }
         let bucket = self.bucket(client);
         let added = self.entries.insert(Record {
@@ -112,16 +119,23 @@ impl StickTable {
             if self.entries[key(oldest)].expires > self.millis(now) {
                 return;
             }
-            self.remove(oldest);
+            self.forget(oldest);
             if self.entries.is_empty() {
-                *self = Self::new(self.size, now);
+                self.replace(self.size, now);
             }
+        }
+    }
+
+    pub fn reset(&mut self, size: usize, now: Instant) {
+        if self.replace(size, now).count() > 0 {
+            self.moves.record_all();
         }
     }
 
     /// Keeps the most recent entries that fit.
     pub fn resize(&mut self, size: usize, now: Instant) {
-        let old = std::mem::replace(self, Self::new(size, now));
+        let old = self.replace(size, now);
+        self.moves.record_all();
         let mut next = old.oldest;
         while let Some(index) = next {
             let entry = &old.entries[key(index)];
@@ -167,7 +181,20 @@ impl StickTable {
             .find(|index| self.entries[key(*index)].client == client)
     }
 
-    fn remove(&mut self, index: NonZeroU32) {
+    /// Leaves an empty table, and returns the old one.
+    fn replace(&mut self, size: usize, now: Instant) -> Self {
+        let mut old = std::mem::replace(self, Self::new(size, now));
+        std::mem::swap(&mut self.moves, &mut old.moves);
+        old
+    }
+
+    fn forget(&mut self, index: NonZeroU32) {
+        let entry = self.remove(index);
+        self.moves
+            .record(entry.client.to_canonical(), Some(entry.backend));
+    }
+
+    fn remove(&mut self, index: NonZeroU32) -> Record {
         let bucket = self.bucket(self.entries[key(index)].client);
         let before = self
             .chain(bucket)
@@ -186,5 +213,6 @@ impl StickTable {
             Some(newer) => self.entries[key(newer)].older = entry.older,
             None => self.newest = entry.older,
         }
+        entry
     }
 }

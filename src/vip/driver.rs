@@ -17,7 +17,7 @@ use super::{Interface, Notice, Service, Snapshot};
 use crate::config::{Config, Identity};
 use crate::election::timing::TICK;
 use crate::election::{Action, Election, Event};
-use crate::model::{AlarmKind, Role};
+use crate::model::{AlarmKind, Forwarding, Role, WITNESS_MARK};
 use crate::net;
 
 /// A tick comes this much early if the thread is awake anyway.
@@ -55,7 +55,7 @@ impl Driver {
         let timer = Timer::open().context("cannot make a timer; raise the limit on open files")?;
         let mut tracker = Tracker::open(interface, config.vip_addresses())?;
         let lease = Lease::open(config.vip.to_vec())?;
-        let election = Election::new(Instant::now(), identity, address, config);
+        let election = Election::new(Instant::now(), identity, address, config.clone());
         // A socket that can't be opened stops the start. A link that is down does not.
         tracker.check(election.nodes())?;
         if lease.release()? {
@@ -63,7 +63,7 @@ impl Driver {
         }
         // The first checks may have finished already.
         service.capacity.mark_changed();
-        Ok(Self {
+        let mut driver = Self {
             publisher: Publisher::new(&election, &tracker.interface, notices),
             election,
             timer,
@@ -72,7 +72,15 @@ impl Driver {
             witness,
             probe_results,
             service,
-        })
+        };
+        driver.configure(&config);
+        Ok(driver)
+    }
+
+    fn configure(&mut self, config: &Config) {
+        let is_direct = config.forwarding == Forwarding::Direct;
+        self.lease.is_secondary = is_direct;
+        self.witness.mark = is_direct.then_some(WITNESS_MARK);
     }
 
     pub fn subscribe(&self) -> watch::Receiver<Snapshot> {
@@ -113,7 +121,12 @@ impl Driver {
                     self.tell(Event::Capacity(capacity)).await;
                 }
             }
-            event = inbox.recv() => self.tell(event.unwrap_or(Event::Stop)).await,
+            event = inbox.recv() => {
+                if let Some(Event::Reload(config)) = &event {
+                    self.configure(config);
+                }
+                self.tell(event.unwrap_or(Event::Stop)).await;
+            }
             () = self.timer.sleep_until(until) => {}
         }
     }
@@ -150,7 +163,7 @@ impl Driver {
                 self.tell(checked).await;
             }
             net::Event::AddressRemoved(ip) if self.lease.addresses().any(|vip| vip == ip) => {
-                if self.election.role() == Role::Holder {
+                if self.election.role() == Role::Holder && !self.lease.is_on(&interface.link, ip) {
                     let name = &interface.link.name;
                     warn!("{ip} was removed from {name}, and not by kubeha-lb");
                 }

@@ -9,12 +9,18 @@ use crate::net::{self, Link, Netlink};
 pub(super) struct Lease {
     vips: Vec<Vip>,
     netlink: Netlink,
+    /// Direct forwarding needs it. After a change, the other form of the address expires.
+    pub is_secondary: bool,
 }
 
 impl Lease {
     pub fn open(vips: Vec<Vip>) -> net::Result<Self> {
         let netlink = Netlink::open()?;
-        Ok(Self { vips, netlink })
+        Ok(Self {
+            vips,
+            netlink,
+            is_secondary: false,
+        })
     }
 
     pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
@@ -23,8 +29,17 @@ impl Lease {
 
     /// Adds or renews each VIP, and returns the failures.
     pub fn renew(&self, link: &Link) -> Vec<net::Error> {
-        let renew = |vip: &Vip| self.netlink.lease(link, *vip, LEASE).err();
+        let renew = |vip: &Vip| match self.is_secondary {
+            true => self.netlink.lease_as_secondary(link, *vip, LEASE).err(),
+            false => self.netlink.lease(link, *vip, LEASE).err(),
+        };
         self.vips.iter().filter_map(renew).collect()
+    }
+
+    pub fn is_on(&self, link: &Link, vip: IpAddr) -> bool {
+        self.netlink
+            .addresses_on(link)
+            .is_ok_and(|all| all.iter().any(|own| own.ip == vip))
     }
 
     /// Tries every VIP, and returns whether any was there.

@@ -20,6 +20,8 @@ const PROBE_TIMEOUT: Duration = Duration::from_millis(1500);
 
 pub(super) struct Witness {
     source: IpAddr,
+    /// The socket mark of its probes.
+    pub mark: Option<u32>,
     ports: std::iter::Cycle<std::ops::RangeInclusive<u16>>,
     hello: Arc<[u8]>,
     probes: JoinSet<()>,
@@ -31,6 +33,7 @@ impl Witness {
         let hello = client_hello(source)?.into();
         Ok(Self {
             source,
+            mark: None,
             ports: WITNESS_PORTS.cycle(),
             hello,
             probes: JoinSet::new(),
@@ -59,17 +62,24 @@ impl Witness {
             _ => self.source,
         };
         let source = SocketAddr::new(ip, self.ports.next().expect("a cycle never ends"));
-        let (hello, results) = (self.hello.clone(), self.results.clone());
+        let (hello, results, mark) = (self.hello.clone(), self.results.clone(), self.mark);
         let report = move |result| drop(results.send(to_event(result)));
         self.probes.spawn(async move {
             let _ =
-                tokio::time::timeout(PROBE_TIMEOUT, probe(source, target, &hello, report)).await;
+                tokio::time::timeout(PROBE_TIMEOUT, probe(source, target, mark, &hello, report))
+                    .await;
         });
     }
 }
 
-async fn probe(source: SocketAddr, target: SocketAddr, hello: &[u8], report: impl Fn(ProbeResult)) {
-    let mut stream = match connect(source, target).await {
+async fn probe(
+    source: SocketAddr,
+    target: SocketAddr,
+    mark: Option<u32>,
+    hello: &[u8],
+    report: impl Fn(ProbeResult),
+) {
+    let mut stream = match connect(source, target, mark).await {
         Ok(stream) => stream,
         Err(error) => {
             return match error.kind() {
@@ -89,7 +99,11 @@ async fn probe(source: SocketAddr, target: SocketAddr, hello: &[u8], report: imp
     });
 }
 
-async fn connect(source: SocketAddr, target: SocketAddr) -> io::Result<TcpStream> {
+async fn connect(
+    source: SocketAddr,
+    target: SocketAddr,
+    mark: Option<u32>,
+) -> io::Result<TcpStream> {
     let socket = if target.is_ipv4() {
         TcpSocket::new_v4()
     } else {
@@ -98,6 +112,9 @@ async fn connect(source: SocketAddr, target: SocketAddr) -> io::Result<TcpStream
     socket.set_reuseaddr(true)?;
     // Closing with a reset leaves no TIME_WAIT on our few ports.
     socket2::SockRef::from(&socket).set_linger(Some(Duration::ZERO))?;
+    if let Some(mark) = mark {
+        socket2::SockRef::from(&socket).set_mark(mark)?;
+    }
     socket.bind(source)?;
     socket.connect(target).await
 }

@@ -120,7 +120,9 @@ fn a_departing_vips_clients_are_reset_queued_ones_too_and_no_others() {
     let waiting: Vec<_> = (9..=20)
         .map(|client| node.connect(client, AT_VIP))
         .collect();
-    node.relay.client_resetter()().blocking_recv().unwrap();
+    let (guard, released) = tokio::sync::oneshot::channel();
+    node.relay.client_resetter()(Arc::new(guard));
+    released.blocking_recv().unwrap_err();
     assert_eq!(node.pool.journal.connections(), []);
     assert!(
         relayed

@@ -4,7 +4,7 @@ use std::io::{ErrorKind, Read};
 use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream};
 
 use kubeha_lb::model::ClientConnection;
-use kubeha_lb::net::{NeighbourSocket, Resetter};
+use kubeha_lb::net::{NeighbourSocket, Segment, SegmentSender};
 use lab::{Host, Lab, VIP, VIP6, eventually};
 
 use super::inside::{Inside, hold, ip};
@@ -37,9 +37,9 @@ fn all_are_reset(vip: IpAddr, client: &Host, gateway: &Host, new: &Host) {
     assert_eq!(state(&connections[0].0), ErrorKind::WouldBlock);
 
     new.run(|| {
-        let resetter = Resetter::open().unwrap();
+        let resetter = SegmentSender::open(None).unwrap();
         for &(_, (_, client)) in &connections {
-            (resetter.provoke(&ClientConnection { client, service })).unwrap();
+            (resetter.send(Segment::stray_syn_ack(service, client))).unwrap();
         }
     });
     for (stream, _) in &connections {
@@ -73,16 +73,24 @@ fn dead_clients_cost_only_a_retry() {
     let new = Lab::new().host("new", 12);
     hold(&new, VIP);
     new.run(|| {
-        let resetter = Resetter::open().unwrap();
+        let resetter = SegmentSender::open(None).unwrap();
         let mut pauses = 0;
         for number in 0..5000_u16 {
             let dead = ip(&format!("192.0.2.{}", 150 + number % 20));
             let (client, service) = ((dead, 30_000 + number).into(), (VIP, PORT).into());
             let connection = ClientConnection { client, service };
-            if let Err(error) = resetter.provoke(&connection) {
+            if let Err(error) = resetter.send(Segment::stray_syn_ack(
+                connection.service,
+                connection.client,
+            )) {
                 assert_eq!(error.kind(), ErrorKind::WouldBlock);
                 pauses += 1;
-                resetter.provoke(&connection).unwrap();
+                resetter
+                    .send(Segment::stray_syn_ack(
+                        connection.service,
+                        connection.client,
+                    ))
+                    .unwrap();
             }
         }
         assert!(pauses > 0, "the send buffer never filled");

@@ -12,11 +12,12 @@ use rustix::io::Errno;
 use rustix::net::{SocketFlags, acceptfrom_with};
 use socket2::Socket;
 
-use super::client::{ClientSocket, Served};
+use super::client::ClientSocket;
 use super::context::{Context, Token};
 use super::ending::{Ending, Rejection};
 use super::listeners::BACKLOG;
 use super::shared::Command;
+use crate::datapath::access_log::Served;
 use crate::pool::{Choice, Client, Target};
 
 /// The most clients accepted before open connections get their turn.

@@ -10,6 +10,7 @@ use super::counters::Counters;
 use super::ending::Ending;
 use super::settings::Settings;
 use super::side::Side;
+use crate::datapath::access_log::{self, Served};
 use crate::model::{ClientConnection, WITNESS_PORTS};
 use crate::pool::{Client, Journal};
 
@@ -23,14 +24,6 @@ pub(super) struct ClientSocket {
     address: SocketAddr,
     /// The VIP and port that it dialled, if it is in the journal.
     service: Option<SocketAddr>,
-}
-
-/// What the access log says of a client's backend.
-#[derive(Default)]
-pub(super) struct Served<'a> {
-    pub backend: &'a str,
-    pub bytes_to_backend: u64,
-    pub bytes_from_backend: u64,
 }
 
 /// An IPv4 client of the dual-stack listener counts as its IPv4 address.
@@ -110,16 +103,7 @@ impl ClientSocket {
             journal.closed(connection);
         }
         if settings.logs_access {
-            tracing::info!(
-                target: "access",
-                client = %self.address,
-                backend = served.backend,
-                bytesToBackend = served.bytes_to_backend,
-                bytesFromBackend = served.bytes_from_backend,
-                durationMs = self.arrived.elapsed().as_millis() as u64,
-                ended = ending.label(),
-                "connection ended"
-            );
+            access_log::write(self.address, served, self.arrived.elapsed(), ending.label());
         }
     }
 

@@ -5,11 +5,12 @@ use std::time::Instant;
 
 use rustix::event::epoll::EventFlags;
 
-use super::client::{ClientSocket, Served, reset_on_close};
+use super::client::{ClientSocket, reset_on_close};
 use super::context::{Context, Leg};
 use super::dial::Dial;
 use super::duplex::Duplex;
 use super::ending::{Ending, Need};
+use crate::datapath::access_log::Served;
 use crate::pool::Target;
 
 pub(super) struct Connection {

@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
-use super::client::Served;
 use super::context::{Context, Leg};
 use super::dial::Attempt;
 use super::ending::{Ending, Need};
@@ -12,6 +11,7 @@ use super::flow::Flow;
 use super::gather::{Gathering, Pace};
 use super::listeners::KEEPALIVE;
 use super::side::Side;
+use crate::datapath::access_log::Served;
 use crate::pool::Target;
 
 pub(super) struct Duplex {

@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use crate::datapath::access_log::eviction_label;
 use crate::pool::Cause;
 
 /// Why a client got no backend.
@@ -73,10 +74,7 @@ impl Ending {
             Self::BackendReset => "backend-reset",
             Self::Idle => "idle",
             Self::VipMoved => "vip-moved",
-            Self::Evicted(Cause::Drained) => "drained",
-            Self::Evicted(Cause::Silent) => "backend-silent",
-            Self::Evicted(Cause::Rebalanced) => "rebalanced",
-            Self::Evicted(Cause::Operator) => "operator",
+            Self::Evicted(cause) => eviction_label(cause),
             Self::Rejected(rejection) => rejection.label(),
         }
     }

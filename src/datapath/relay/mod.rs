@@ -31,7 +31,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 
 use anyhow::Context as _;
-use tokio::sync::oneshot;
 
 pub use listeners::{Ingress, Listeners, OwnAddresses};
 pub use settings::Settings;
@@ -39,7 +38,7 @@ pub use takeover::TakeoverResets;
 pub use tproxy::TproxyTable;
 
 use super::{ClientResetter, DataPath};
-use crate::model::{ClientUpdate, FrontendStatus};
+use crate::model::{ClientConnection, ClientUpdate, FrontendStatus};
 use crate::pool::{Eviction, Pool};
 use ending::Rejection;
 use shared::{Command, Mailbox, Shared, VipRelease};
@@ -70,6 +69,24 @@ impl Relay {
             vips: settings.vips,
             takeover,
         })
+    }
+
+    pub fn learn_clients(&mut self, peer: &str, update: ClientUpdate) {
+        if let Some(takeover) = &mut self.takeover {
+            takeover.peers.learn(peer, update);
+        }
+    }
+
+    pub fn on_peer_lost(&mut self, peer: &str) {
+        if let Some(takeover) = &mut self.takeover {
+            takeover.peers.on_peer_lost(peer);
+        }
+    }
+
+    /// As [`DataPath::set_holder`], where another data path has to do the resetting.
+    pub fn take_over_without_resets(&mut self) -> Vec<ClientConnection> {
+        let hanging = |takeover: &mut TakeoverResets| takeover.take_hanging(&self.vips);
+        self.takeover.as_mut().map(hanging).unwrap_or_default()
     }
 
     pub fn reconfigure(&self, settings: &Settings) {
@@ -114,18 +131,6 @@ impl DataPath for Relay {
         self.shared.broadcast(|| Command::Evict(eviction.clone()));
     }
 
-    fn learn_clients(&mut self, peer: &str, update: ClientUpdate) {
-        if let Some(takeover) = &mut self.takeover {
-            takeover.peers.learn(peer, update);
-        }
-    }
-
-    fn on_peer_lost(&mut self, peer: &str) {
-        if let Some(takeover) = &mut self.takeover {
-            takeover.peers.on_peer_lost(peer);
-        }
-    }
-
     fn set_holder(&mut self, is_holder: bool) {
         match &mut self.takeover {
             Some(takeover) if is_holder => takeover.begin(&self.vips),
@@ -137,11 +142,9 @@ impl DataPath for Relay {
     /// It resets queued and unaccepted clients too, and for a moment any that follow.
     fn client_resetter(&self) -> ClientResetter {
         let (shared, vips) = (self.shared.clone(), self.vips.clone());
-        Box::new(move || {
-            let (done, receiver) = oneshot::channel();
-            let (vips, done) = (vips.clone(), Some(done));
-            shared.workers[0].send(Command::ResetClients(Arc::new(VipRelease { vips, done })));
-            receiver
+        Box::new(move |_guard| {
+            let vips = vips.clone();
+            shared.workers[0].send(Command::ResetClients(Arc::new(VipRelease { vips, _guard })));
         })
     }
 

@@ -7,13 +7,13 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
 use rustix::event::{EventfdFlags, eventfd};
-use tokio::sync::oneshot;
 
 use super::client::ClientSocket;
 use super::counters::Counters;
 use super::descriptors::Descriptors;
 use super::pipes::Pipes;
 use super::settings::Settings;
+use crate::datapath::ReleaseGuard;
 use crate::pool::{Eviction, Heartbeat, Pool, Target};
 use crate::sync::lock;
 
@@ -25,18 +25,10 @@ pub(super) enum Command {
     Housekeeping,
 }
 
-/// VIPs that are about to leave. The caller hears when the last worker lets go of this.
+/// VIPs that are about to leave, once the last worker lets go of this.
 pub(super) struct VipRelease {
     pub vips: Vec<IpAddr>,
-    pub done: Option<oneshot::Sender<()>>,
-}
-
-impl Drop for VipRelease {
-    fn drop(&mut self) {
-        if let Some(done) = self.done.take() {
-            done.send(()).ok();
-        }
-    }
+    pub _guard: ReleaseGuard,
 }
 
 /// A worker, as other threads see it.

@@ -11,7 +11,7 @@ use tracing::info;
 
 use crate::datapath::peer_clients::PeerClients;
 use crate::model::ClientConnection;
-use crate::net::Resetter;
+use crate::net::{Segment, SegmentSender};
 
 /// A client answers a stray SYN-ACK at most every 500 ms, so a lost answer needs that long a wait.
 const ROUNDS_MS: [u64; 4] = [0, 550, 1100, 2200];
@@ -23,7 +23,7 @@ const MOST_WAITS: usize = 20;
 
 pub struct TakeoverResets {
     pub(super) peers: PeerClients,
-    resetter: Arc<Resetter>,
+    sender: Arc<SegmentSender>,
     running: JoinSet<()>,
     pub(super) total: u64,
 }
@@ -32,24 +32,31 @@ impl TakeoverResets {
     pub fn open() -> anyhow::Result<Self> {
         Ok(Self {
             peers: PeerClients::default(),
-            resetter: Arc::new(Resetter::open()?),
+            sender: Arc::new(SegmentSender::open(None)?),
             running: JoinSet::new(),
             total: 0,
         })
     }
 
     pub(super) fn begin(&mut self, vips: &[IpAddr]) {
-        let clients = self.peers.take_over(vips);
+        let clients = self.take_hanging(vips);
+        if !clients.is_empty() {
+            self.running.spawn(reset_all(self.sender.clone(), clients));
+        }
+    }
+
+    /// The clients that a takeover has left hanging. They count as reset.
+    pub(super) fn take_hanging(&mut self, vips: &[IpAddr]) -> Vec<ClientConnection> {
         self.cancel();
+        let clients = self.peers.take_over(vips);
         if !clients.is_empty() {
             info!(
                 "resetting {} connections of the former holder",
                 clients.len()
             );
             self.total += clients.len() as u64;
-            self.running
-                .spawn(reset_all(self.resetter.clone(), clients));
         }
+        clients
     }
 
     pub(super) fn cancel(&mut self) {
@@ -57,7 +64,7 @@ impl TakeoverResets {
     }
 }
 
-async fn reset_all(resetter: Arc<Resetter>, clients: Vec<ClientConnection>) {
+async fn reset_all(sender: Arc<SegmentSender>, clients: Vec<ClientConnection>) {
     let start = Instant::now();
     for offset in ROUNDS_MS {
         sleep_until(start + Duration::from_millis(offset)).await;
@@ -65,8 +72,8 @@ async fn reset_all(resetter: Arc<Resetter>, clients: Vec<ClientConnection>) {
             let mut waits = 0;
             for client in batch {
                 let is_full = || {
-                    resetter
-                        .provoke(client)
+                    sender
+                        .send(Segment::stray_syn_ack(client.service, client.client))
                         .is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
                 };
                 while is_full() && waits < MOST_WAITS {

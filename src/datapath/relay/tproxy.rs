@@ -18,14 +18,16 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// It has a thread of its own because nftables can be busy for seconds with kube-proxy's rules.
 /// Dropping it removes the table.
 pub struct TproxyTable {
+    table: Arc<Interception>,
     running: Option<(mpsc::Sender<()>, JoinHandle<()>)>,
     failure: Arc<Mutex<Option<String>>>,
 }
 
 impl TproxyTable {
     pub fn start(vips: &[IpAddr], port: u16, listeners: &[SocketAddr]) -> anyhow::Result<Self> {
-        let table = Interception::install(vips, port, listeners)?;
+        let table = Arc::new(Interception::install(vips, port, listeners)?);
         let mut kept = Self {
+            table: table.clone(),
             running: None,
             failure: Arc::default(),
         };
@@ -49,6 +51,13 @@ impl TproxyTable {
             });
         kept.running = Some((stop, thread.context("cannot start the nftables thread")?));
         Ok(kept)
+    }
+
+    /// What to call before direct forwarding puts its rules in.
+    pub fn making_way(&self) -> impl FnOnce() + use<> {
+        let table = self.table.clone();
+        // After a failure, the thread tries again and reports it.
+        move || drop(table.make_way_for_direct())
     }
 
     pub fn alarm(&self) -> Option<Alarm> {

@@ -32,11 +32,43 @@ impl Netlink {
     /// Adds the VIP, or renews it. The kernel removes it when `lifetime`, in whole seconds, has
     /// passed.
     ///
-    /// The address is always a /32 or a deprecated /128. With a subnet of its own it could
+    /// The address is a /32 or a deprecated /128. With a subnet of its own it could
     /// become the source of this host's connections, or the primary address that takes others
     /// with it. A shorter prefix adds a route instead, if the link does not reach that subnet.
     pub fn lease(&self, link: &Link, vip: Vip, lifetime: Duration) -> Result<()> {
-        let mut message = address_message(link.index, vip.ip, Vip::from(vip.ip).prefix);
+        self.lease_with_prefix(link, vip, Vip::from(vip.ip).prefix, lifetime)
+    }
+
+    /// As [`Self::lease`], but as a secondary address where the link has an IPv4 address in the
+    /// VIP's subnet. This host's own connections to the VIP then come from that address, and can
+    /// outlive the lease. A local route would do the same, but it would go on answering ARP.
+    pub fn lease_as_secondary(&self, link: &Link, vip: Vip, lifetime: Duration) -> Result<()> {
+        let mut addresses = self.addresses_on(link)?;
+        addresses.retain(|own| own.ip.is_ipv4() && own.prefix < 32 && own.subnet_contains(vip.ip));
+        // The kernel promotes a secondary when its primary is deleted.
+        for promoted in addresses
+            .iter()
+            .filter(|own| own.ip == vip.ip && !own.is_secondary)
+        {
+            self.delete_primary(promoted)?;
+        }
+        match addresses
+            .iter()
+            .find(|own| own.ip != vip.ip && !own.is_secondary)
+        {
+            Some(primary) => self.lease_with_prefix(link, vip, primary.prefix, lifetime),
+            None => self.lease(link, vip, lifetime),
+        }
+    }
+
+    fn lease_with_prefix(
+        &self,
+        link: &Link,
+        vip: Vip,
+        prefix: u8,
+        lifetime: Duration,
+    ) -> Result<()> {
+        let mut message = address_message(link.index, vip.ip, prefix);
         let mut lifetimes = CacheInfo::default();
         lifetimes.ifa_valid = lifetime.as_secs().clamp(1, i32::MAX as u64) as u32;
         if vip.ip.is_ipv4() {

@@ -26,7 +26,7 @@ impl Picker {
         match self.balance {
             Balance::RoundRobin => take_turns(members, is_candidate, weight),
             Balance::LeastConnections => {
-                let usage = |member: &Member| member.load as f64 / weight(member) as f64;
+                let usage = |member: &Member| member.cluster_load() as f64 / weight(member) as f64;
                 let usages = candidates.map(|(_, member)| usage(member));
                 let least = usages.min_by(f64::total_cmp)?;
                 let is_least = |member: &Member| is_candidate(member) && usage(member) <= least;

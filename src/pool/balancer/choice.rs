@@ -43,7 +43,7 @@ impl Balancer {
         };
         if let Choice::Backend(target) = &choice {
             self.connections += 1;
-            self.connections_peak = self.connections_peak.max(self.connections);
+            self.connections_peak = self.connections_peak.max(self.connections + self.adopted);
             // A full home lends the client out, and a last resort is no new home.
             match home {
                 Some(index) => self.stick(ip, self.members[index].id, now),
@@ -97,9 +97,7 @@ impl Balancer {
         now: Instant,
     ) {
         if let Some(member) = self.counted(client, backend) {
-            member.connections += 1;
-            member.connections_total += 1;
-            member.connections_peak = member.connections_peak.max(member.connections);
+            member.count_connection();
         }
         if let Client::Regular(ip) = client
             && !failed.is_empty()
@@ -157,7 +155,7 @@ impl Balancer {
         Choice::Backend(target)
     }
 
-    fn keeps_clients(&self, member: &Member) -> bool {
+    pub(super) fn keeps_clients(&self, member: &Member) -> bool {
         let best = || self.members.iter().filter_map(Member::open_tier).min();
         match member.tier() {
             Some(Tier::Ready | Tier::Unchecked) => true,
@@ -166,7 +164,7 @@ impl Balancer {
         }
     }
 
-    fn is_regular(&self, id: BackendId) -> bool {
+    pub(super) fn is_regular(&self, id: BackendId) -> bool {
         let tier = self.member(id).and_then(Member::tier);
         tier.is_some_and(|tier| tier <= Tier::WORST_REGULAR)
     }

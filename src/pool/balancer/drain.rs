@@ -10,7 +10,7 @@ use crate::pool::{Cause, Eviction, Target};
 
 /// A target that a reload or a new DNS answer has replaced.
 pub(super) struct Retired {
-    target: Arc<Target>,
+    pub target: Arc<Target>,
     drain: DrainTimer,
 }
 

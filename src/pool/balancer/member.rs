@@ -58,6 +58,8 @@ pub(super) struct Member {
     /// Connections and connect attempts, which both count toward its limit.
     pub load: u64,
     pub connections: u64,
+    /// Connections through the other nodes. They count only under direct forwarding.
+    pub remote: u64,
     pub connections_peak: u64,
     pub connections_total: u64,
     pub connect_errors: [u64; ConnectError::LABELS.len()],
@@ -79,6 +81,7 @@ impl Member {
             credit: 0,
             load: 0,
             connections: 0,
+            remote: 0,
             connections_peak: 0,
             connections_total: 0,
             connect_errors: Default::default(),
@@ -145,6 +148,20 @@ impl Member {
 
     pub fn is_resolving(&self) -> bool {
         self.target.is_none() && self.reported_at.is_none()
+    }
+
+    pub fn count_connection(&mut self) {
+        self.connections += 1;
+        self.connections_total += 1;
+        self.connections_peak = self.connections_peak.max(self.connections);
+    }
+
+    pub fn cluster_load(&self) -> u64 {
+        self.load + self.remote
+    }
+
+    pub fn cluster_connections(&self) -> u64 {
+        self.connections + self.remote
     }
 
     pub fn has_room(&self) -> bool {

@@ -1,11 +1,13 @@
 //! Which backend a client gets, and when its connection has to go.
 //! Events and the time come in, and choices and evictions go out.
 
+mod adoption;
 mod algorithm;
 mod choice;
 mod drain;
 mod drain_timer;
 mod member;
+mod offer;
 mod rebalance;
 
 use std::collections::BTreeMap;
@@ -14,8 +16,9 @@ use std::time::{Duration, Instant};
 
 pub use choice::{Choice, Client};
 pub use member::ConnectError;
+pub use offer::{Method, Offer};
 
-use super::{BackendId, Eviction, Overrides, Settings, StickTable};
+use super::{BackendId, Eviction, Moves, Overrides, Settings, StickTable};
 use crate::config::{Backend, Sticky};
 use crate::model::{
     BackendStatus, BackendView, Capacity, CheckReport, FrontendStatus, Health, Override, StickEntry,
@@ -42,7 +45,9 @@ pub struct Balancer {
     rebalancer: Rebalancer,
     drain_timeout: Duration,
     max_connections: u64,
+    /// Admitted clients, which count toward the limit.
     connections: u64,
+    adopted: u64,
     connections_peak: u64,
 }
 
@@ -73,6 +78,7 @@ impl Balancer {
             drain_timeout: Duration::ZERO,
             max_connections: 0,
             connections: 0,
+            adopted: 0,
             connections_peak: 0,
         };
         balancer.reconfigure(settings, now);
@@ -95,7 +101,7 @@ impl Balancer {
 
         let size = settings.sticky.size as usize;
         if !settings.sticky.enabled {
-            self.table = StickTable::new(size, now);
+            self.table.reset(size, now);
         } else if size != self.table.size() {
             self.table.resize(size, now);
         }
@@ -214,7 +220,7 @@ impl Balancer {
     /// The part of the frontend's status that is decided here.
     pub fn frontend_status(&self) -> FrontendStatus {
         FrontendStatus {
-            connections: self.connections,
+            connections: self.connections + self.adopted,
             connections_peak: self.connections_peak,
             connections_limit: self.max_connections,
             stick_entries: self.table.count() as u64,
@@ -226,6 +232,10 @@ impl Balancer {
 
     pub fn stick_table(&self) -> &StickTable {
         &self.table
+    }
+
+    pub fn stick_moves(&mut self) -> &mut Moves {
+        &mut self.table.moves
     }
 
     pub fn backend_names(&self) -> impl Iterator<Item = (BackendId, &str)> {

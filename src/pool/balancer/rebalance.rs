@@ -27,6 +27,8 @@ pub(super) struct Rebalancer {
     surplus: Vec<(BackendId, u64)>,
     /// Connections yet to send, by backend.
     deficit: Vec<(BackendId, u64)>,
+    /// The closes of all nodes over our own, since they share `rebalance.rate`.
+    slowdown: f64,
     /// Closes are paid for up to this time, at `rebalance.rate`.
     paid_until: Option<Instant>,
     /// Where the next connections of moved clients go, whatever the algorithm says.
@@ -60,14 +62,24 @@ fn take_one(counts: &mut Vec<(BackendId, u64)>) -> Option<BackendId> {
 }
 
 impl Balancer {
-    /// Starts a rebalance, in place of any that is running. Returns how many it will close.
+    /// Starts a rebalance, in place of any that is running. Returns how many all nodes will close.
     pub fn rebalance(&mut self, now: Instant) -> u64 {
-        let moves = self.plan_moves();
+        let (surplus, deficit) = self.plan_moves();
+        let total = surplus.iter().map(|(_, count)| count).sum();
+        // Every node makes the same plan, and closes its own share of each backend's surplus.
+        let own_share = |(id, count): (BackendId, u64)| {
+            let member = self.member(id)?;
+            let share =
+                count as f64 * member.connections as f64 / member.cluster_connections() as f64;
+            Some((id, share.round() as u64)).filter(|(_, share)| *share > 0)
+        };
+        let surplus = surplus.into_iter().filter_map(own_share).collect();
         let plan = &mut self.rebalancer;
-        (plan.surplus, plan.deficit) = moves;
+        (plan.surplus, plan.deficit) = (surplus, deficit);
+        plan.slowdown = total as f64 / plan.remaining().max(1) as f64;
         plan.paid_until = Some(now);
         plan.last_started = Some(now);
-        plan.remaining()
+        total
     }
 
     /// Points a client whose connection is about to be closed at the emptiest backend.
@@ -92,7 +104,8 @@ impl Balancer {
         let shares = fair_shares(&active);
         let differences = |difference: fn(u64, u64) -> u64| -> Counts {
             let pairs = active.iter().zip(&shares);
-            let counts = pairs.map(|(one, share)| (one.id, difference(one.connections, *share)));
+            let counts =
+                pairs.map(|(one, share)| (one.id, difference(one.cluster_connections(), *share)));
             counts.filter(|(_, count)| *count > 0).collect()
         };
         (
@@ -115,7 +128,7 @@ impl Balancer {
         }
 
         let plan = &mut self.rebalancer;
-        let cost = Duration::from_secs(1) / plan.config.rate.max(1);
+        let cost = (Duration::from_secs(1) / plan.config.rate.max(1)).mul_f64(plan.slowdown);
         // A pause of the whole process must not be made up for in one burst.
         let earliest = now.checked_sub(Duration::from_secs(1)).unwrap_or(now);
         let mut closes: Counts = Vec::new();
@@ -152,7 +165,10 @@ impl Balancer {
 
     fn is_uneven(&self, now: Instant) -> bool {
         let is_warming = |one: &Member| one.warming_for(self.picker.slow_start, now).is_some();
-        let total: u64 = self.active().map(|member| member.connections).sum();
+        let total: u64 = self
+            .active()
+            .map(|member| member.cluster_connections())
+            .sum();
         let misplaced: u64 = self.plan_moves().0.iter().map(|(_, count)| count).sum();
         !self.active().any(is_warming)
             && misplaced >= AUTOMATIC_COUNT
@@ -166,7 +182,10 @@ type Counts = Vec<(BackendId, u64)>;
 /// stays where it is, so an even pool has nothing to move.
 fn fair_shares(members: &[&Member]) -> Vec<u64> {
     let limit = |member: &Member| member.config.max_connections.map_or(u64::MAX, u64::from);
-    let mut left: u64 = members.iter().map(|member| member.connections).sum();
+    let mut left: u64 = members
+        .iter()
+        .map(|member| member.cluster_connections())
+        .sum();
     let mut weights: u64 = members.iter().map(|one| u64::from(one.weight())).sum();
     let mut shares = vec![0; members.len()];
 
@@ -186,7 +205,7 @@ fn fair_shares(members: &[&Member]) -> Vec<u64> {
         }
     }
     let mut spare = left.saturating_sub(rounded_down);
-    order.sort_by_key(|&index| shares[index] as i64 - members[index].connections as i64);
+    order.sort_by_key(|&index| shares[index] as i64 - members[index].cluster_connections() as i64);
     for index in order {
         if spare > 0 && shares[index] < limit(members[index]) {
             shares[index] += 1;
@@ -195,7 +214,10 @@ fn fair_shares(members: &[&Member]) -> Vec<u64> {
     }
     // Whatever is still spare has no backend with room, and stays too.
     for (share, member) in shares.iter_mut().zip(members) {
-        let kept = member.connections.saturating_sub(*share).min(spare);
+        let kept = member
+            .cluster_connections()
+            .saturating_sub(*share)
+            .min(spare);
         *share += kept;
         spare -= kept;
     }

@@ -1,21 +1,19 @@
 //! Serves the VIP on a port where the local apiserver already listens on every address.
 //! docs/port-6443.md shows the table and explains each rule.
 
-mod nftables;
-
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, UdpSocket};
 use std::path::Path;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use libc::{IPPROTO_TCP, IPPROTO_UDP};
-use rtnetlink::sys::protocols::NETLINK_NETFILTER;
-
+use super::conntrack::state;
 use super::error::ErrorContext;
-use super::netlink::{Connection, tolerating};
+use super::netlink::tolerating;
+use super::nftables::{
+    Batch, Family, Field, Filler, Hook, Key, Nftables, Rule, Set, Table, UNSUPPORTED,
+};
 use super::{Netlink, Result};
-use nftables::{Batch, Rule};
 
 use crate::sync::lock;
 
@@ -36,22 +34,14 @@ const UNCLAIMED_MARK: u32 = 0x70;
 /// Just after destination NAT, so that we see where a packet really goes.
 const PREROUTING_PRIORITY: i32 = libc::NF_IP_PRI_NAT_DST + 10;
 
-/// How a kernel without nftables, or without one of our expressions, answers.
-const UNSUPPORTED: [i32; 5] = [
-    libc::ENOENT,
-    libc::EOPNOTSUPP,
-    libc::EPROTONOSUPPORT,
-    libc::EAFNOSUPPORT,
-    libc::EINVAL,
-];
-
 /// Our nftables table. It acts only while a VIP is on this host, so it can stay on a backup.
 /// Dropping this leaves the table, as a crash would: call [`Interception::remove`].
 #[derive(Debug)]
 pub struct Interception {
     /// Each VIP with its port, and the listener that takes its connections.
     services: Vec<(SocketAddr, SocketAddr)>,
-    nftables: Connection,
+    table: Table,
+    nftables: Nftables,
     links: Netlink,
     heartbeat: UdpSocket,
     heartbeat_to: SocketAddr,
@@ -63,6 +53,7 @@ struct Installed {
     /// As the kernel lists them. Counting would miss a saved table of an earlier process.
     rules: Vec<Vec<u8>>,
     covers_bridges: bool,
+    is_beside_direct: bool,
 }
 
 impl Interception {
@@ -78,7 +69,8 @@ impl Interception {
             .and_then(|socket| socket.set_nonblocking(true).map(|()| socket));
         let interception = Self {
             services: explained(vips.iter().map(service).collect())?,
-            nftables: explained(Connection::open(NETLINK_NETFILTER))?,
+            table: table(),
+            nftables: explained(Nftables::open())?,
             links: Netlink::open()?,
             heartbeat: heartbeat.doing("open a UDP socket on 127.0.0.1")?,
             heartbeat_to: (Ipv4Addr::LOCALHOST, port).into(),
@@ -95,17 +87,14 @@ impl Interception {
         let is_damaged = installed.rules.is_empty() || self.rules()? != installed.rules;
         let covers_bridges = installed.covers_bridges || self.bridges_are_filtered();
         if is_damaged || covers_bridges != installed.covers_bridges {
-            let table = self.table(covers_bridges);
-            explained(self.nftables.execute(&table.encode()))?;
+            let table = self.batch(covers_bridges, installed.is_beside_direct);
+            explained(self.nftables.commit(&table))?;
             let mut rules = self.rules()?;
             if rules.len() != table.rule_count() {
                 // Damaged again already: leave it to the next call.
                 rules.clear();
             }
-            *installed = Installed {
-                rules,
-                covers_bridges,
-            };
+            (installed.rules, installed.covers_bridges) = (rules, covers_bridges);
         }
         // A packet, not a transaction: each of those makes every other user of nftables, such as
         // kube-proxy, read the rule set again. If it is lost, a crash only takes longer to notice.
@@ -113,17 +102,27 @@ impl Interception {
         Ok(is_damaged)
     }
 
+    /// From now on, leaves the packets that direct forwarding's rules take to those rules.
+    pub fn make_way_for_direct(&self) -> Result<()> {
+        let mut installed = lock(&self.installed);
+        if std::mem::replace(&mut installed.is_beside_direct, true) {
+            return Ok(());
+        }
+        installed.rules.clear();
+        drop(installed);
+        self.ensure().map(drop)
+    }
+
     /// Removes the table, whichever process made it, and says whether there was one.
     pub fn remove() -> Result<bool> {
-        let removed = Connection::open(NETLINK_NETFILTER).and_then(|connection| {
-            connection.execute(&Batch::new(TABLE).delete_table().encode())?;
-            Ok(true)
-        });
+        let removed = Nftables::open()
+            .and_then(|nftables| nftables.commit(Batch::new(&table()).delete_table()))
+            .map(|()| true);
         tolerating(&UNSUPPORTED, removed).doing(format_args!("remove nftables table inet {TABLE}"))
     }
 
     fn rules(&self) -> Result<Vec<Vec<u8>>> {
-        let rules = (self.nftables).query(&nftables::list_rules(TABLE), nftables::listed_rule);
+        let rules = self.nftables.rules(&self.table);
         explained(tolerating(&[libc::ENOENT], rules))
     }
 
@@ -132,34 +131,62 @@ impl Interception {
         Path::new("/proc/sys/net/bridge").exists() && self.links.has_bridge().unwrap_or(false)
     }
 
-    fn table(&self, covers_bridges: bool) -> Batch {
-        let mut table = Batch::new(TABLE);
+    fn batch(&self, covers_bridges: bool, is_beside_direct: bool) -> Batch<'_> {
+        const PORT: &[Field] = &[Field::DestinationPort];
+        let alive = Set {
+            name: ALIVE.into(),
+            key: vec![Key::Port],
+            filler: Filler::Rules(ALIVE_FOR),
+        };
+        let prerouting = |priority| Hook::Filter(libc::NF_INET_PRE_ROUTING, priority);
+        let input = Hook::Filter(libc::NF_INET_LOCAL_IN, libc::NF_IP_PRI_MANGLE - 10);
+        let mut table = Batch::new(&self.table);
         // Adding first lets the deletion succeed whether or not there was one.
         (table.add_table().delete_table().add_table())
-            .add_port_set(ALIVE, ALIVE_FOR)
-            .add_chain(PREROUTING, libc::NF_INET_PRE_ROUTING, PREROUTING_PRIORITY)
-            .add_chain(INPUT, libc::NF_INET_LOCAL_IN, libc::NF_IP_PRI_MANGLE - 10);
+            .add_set(&alive)
+            .add_chain(PREROUTING, Some(&prerouting(PREROUTING_PRIORITY)))
+            .add_chain(INPUT, Some(&input));
         if covers_bridges {
-            table.add_chain(BRIDGED, libc::NF_INET_PRE_ROUTING, libc::NF_IP_PRI_FIRST);
+            table.add_chain(BRIDGED, Some(&prerouting(libc::NF_IP_PRI_FIRST)));
         }
         for (service, listener) in &self.services {
-            let service = Rule::toward(*service, IPPROTO_TCP);
+            let service = Rule::in_inet(service.ip()).if_toward(*service);
             // A backup forwards its pods' packets to the holder, and must leave those alone.
-            let ours = service.clone().if_local();
-            let take = ours.clone().tproxy(*listener).verdict(libc::NF_ACCEPT);
-            if covers_bridges {
-                table.add_rule(BRIDGED, take.clone());
+            let ours = service.clone().if_to_local();
+            let take = |rule: Rule| rule.tproxy(*listener).accept();
+            if covers_bridges && is_beside_direct {
+                // Only a packet that has been through prerouting once has a state, and by then
+                // direct forwarding has had its turn.
+                table.add_rule(
+                    BRIDGED,
+                    take(ours.clone().if_state(state::NEW | state::ESTABLISHED)),
+                );
+            } else if covers_bridges {
+                table.add_rule(BRIDGED, take(ours.clone()));
             }
             // With the daemon dead the apiserver would answer, and no witness would see a fault.
-            let refuse = ours.if_opening().if_port_in(ALIVE).mark(UNCLAIMED_MARK);
+            let refuse = ours
+                .clone()
+                .if_opening()
+                .if_in(PORT, ALIVE)
+                .set_mark(UNCLAIMED_MARK);
             table
-                .add_rule(PREROUTING, take)
+                .add_rule(PREROUTING, take(ours))
                 .add_rule(PREROUTING, refuse)
                 .add_rule(INPUT, service.if_marked(UNCLAIMED_MARK).reset());
         }
-        let heartbeat = Rule::toward(self.heartbeat_to, IPPROTO_UDP).refresh_port_in(ALIVE);
-        table.add_rule(PREROUTING, heartbeat.verdict(libc::NF_DROP));
+        let heartbeat = Rule::in_inet(self.heartbeat_to.ip())
+            .if_protocol(libc::IPPROTO_UDP)
+            .if_toward(self.heartbeat_to);
+        table.add_rule(PREROUTING, heartbeat.refresh_in(ALIVE, PORT).drop());
         table
+    }
+}
+
+fn table() -> Table {
+    Table {
+        family: Family::Inet,
+        name: TABLE.into(),
     }
 }
 

@@ -1,0 +1,147 @@
+//! Brings the rules, and the kernel's copy of the stick table, up to date.
+
+use std::time::Instant;
+
+use super::{Forwarder, RETRY_INTERVAL};
+use crate::datapath::direct::context::Context;
+use crate::datapath::direct::host::INTERVAL;
+use crate::datapath::direct::kernel;
+use crate::datapath::direct::plan::{self, NodeState, Plan};
+use crate::datapath::direct::settings::Node;
+use crate::datapath::direct::stickiness::{self, StickSets};
+use crate::datapath::direct::table::Applied;
+use crate::model::PathCause;
+use crate::pool::Moves;
+
+impl Forwarder {
+    pub(super) fn replan(&mut self, context: &mut Context, now: Instant) {
+        self.needs_plan = false;
+        let targets = context.pool.decide(|balancer| balancer.targets());
+        let own_blocked = self.firewall.blocked_clients();
+        let state = |node| {
+            let address = Node::address_like(node, self.me)?;
+            let (probed, peer) = (self.probes.nodes.get(&address)?, context.peer(node));
+            let blocked = match peer.and_then(|peer| peer.direct.as_ref()) {
+                _ if address == self.me => &own_blocked[..],
+                Some(view) => &view.blocked_clients,
+                None => &[],
+            };
+            Some(NodeState {
+                node,
+                address,
+                reach: probed.host.reach(),
+                dialled: probed.dial.result,
+                is_connected: address == self.me || peer.is_some(),
+                blocked_client: blocked
+                    .iter()
+                    .copied()
+                    .find(|client| client.is_ipv4() == self.me.is_ipv4()),
+                backend: plan::backend_at(node, &targets),
+            })
+        };
+        let nodes: Vec<NodeState> = context.nodes.iter().filter_map(state).collect();
+        let offer = context
+            .pool
+            .decide(|balancer| balancer.offer(|backend| plan::is_eligible(backend, &nodes), now));
+        let decision = match plan::obstacle(&context.settings, &context.peers, self.me) {
+            Some(obstacle) => Err(obstacle),
+            None => plan::choose(offer.as_ref(), &nodes, &targets),
+        };
+        self.is_offer_changing = offer.is_some_and(|offer| offer.is_changing);
+        self.relay_cause = decision.as_ref().err().cloned();
+        let (choice, keepers) = decision.ok().unzip();
+        let keepers = keepers.unwrap_or_default();
+        let plan = Plan {
+            services: self.services.clone(),
+            interface: context.settings.interface.clone(),
+            nodes: nodes.iter().map(|node| node.planned(&keepers)).collect(),
+            choice,
+            sticky_expire: context.settings.sticky_expire,
+            listens_on_vip: context.settings.listens_on_vip,
+            watches_firewall: !own_blocked.is_empty(),
+        };
+        let backend_of = |node: &NodeState| (node.address, node.backend.as_ref().map(|one| one.id));
+        let backends: Vec<_> = nodes.iter().map(backend_of).collect();
+        let has_same_sets = self
+            .table
+            .plan()
+            .is_some_and(|old| old.sticky_expire == plan.sticky_expire);
+
+        if self.apply(plan, context, now)
+            && !(has_same_sets && self.stick_sets.as_ref() == Some(&backends))
+        {
+            let sets = StickSets {
+                table: &self.table,
+                pool: &context.pool,
+                nodes: &backends,
+            };
+            let is_right = context.settings.sticky_expire.is_none() || sets.reconcile(now).is_ok();
+            self.stick_sets = is_right.then_some(backends);
+        }
+    }
+
+    /// Returns whether the rules are in.
+    fn apply(&mut self, plan: Plan, context: &mut Context, now: Instant) -> bool {
+        let old = self.table.plan();
+        let was_in_doubt = old.is_none_or(|old| plan.watches_firewall && !old.watches_firewall);
+        let had_rules = old.is_some();
+        match self.table.apply(plan) {
+            Ok(applied) => {
+                if applied == Applied::Created {
+                    self.stick_sets = None;
+                }
+                if !had_rules {
+                    // Nothing was answered while the rules were gone, and they steer nothing
+                    // until a probe has shown that the daemon lives.
+                    self.probes.hurry(now);
+                }
+                if was_in_doubt {
+                    let open = self.connections.open().map(|entry| entry.connection);
+                    context.resets.prompt(open.collect(), now);
+                }
+                self.failures = 0;
+            }
+            Err(error) => {
+                self.failures += 1;
+                self.next_attempt = now
+                    + if self.failures < 4 {
+                        INTERVAL
+                    } else {
+                        RETRY_INTERVAL
+                    };
+                self.relay_cause = Some((PathCause::Kernel, kernel::refusal(&error)));
+            }
+        }
+        self.has_rules()
+    }
+
+    pub fn follow_stick_entries(&mut self, moves: &Moves, context: &Context, now: Instant) {
+        let is_right = match (moves, &self.stick_sets) {
+            _ if context.settings.sticky_expire.is_none() => true,
+            (Moves::Listed(moves), Some(nodes)) => StickSets {
+                table: &self.table,
+                pool: &context.pool,
+                nodes,
+            }
+            .follow(moves, now)
+            .is_ok(),
+            _ => false,
+        };
+        self.stick_sets.take_if(|_| !is_right);
+    }
+
+    /// Keeps stickiness across a restart, even one of every node at once.
+    pub(super) fn restore_stick_entries(&self, context: &Context, now: Instant) {
+        let Some(expire) = context.settings.sticky_expire else {
+            return;
+        };
+        let targets = context.pool.decide(|balancer| balancer.targets());
+        for node in &context.nodes {
+            let address = node.address_like(self.me);
+            if let Some((address, backend)) = address.zip(plan::backend_at(node, &targets)) {
+                let entries = stickiness::left_over(&self.table, address, &backend.name, expire);
+                context.pool.learn_stick_entries(&entries, now);
+            }
+        }
+    }
+}

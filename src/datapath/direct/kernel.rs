@@ -1,0 +1,74 @@
+//! What the command line does with direct forwarding's rules while no daemon runs.
+
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use super::plan::{Choice, Plan, PlannedNode};
+use super::table::RuleTable;
+use crate::config::APISERVER_PORT;
+use crate::net::conntrack::Conntrack;
+use crate::net::netlink::tolerating;
+use crate::net::nftables::UNSUPPORTED;
+use crate::pool::Method;
+
+/// Tries every kind of rule for `service` in a commit that leaves nothing behind. `node` is any
+/// other address of its family. It needs NET_ADMIN.
+pub fn try_rules(service: SocketAddr, node: IpAddr) -> io::Result<()> {
+    let table = RuleTable::open(service)?;
+    let node = PlannedNode {
+        address: node,
+        port: Some(APISERVER_PORT),
+        answers: true,
+        is_searched: true,
+        can_accept: true,
+        keeps_clients: true,
+    };
+    for method in [Method::Rotation, Method::ConnectionHash] {
+        table.try_out(&Plan {
+            services: vec![service],
+            interface: "lo".into(),
+            choice: Some(Choice {
+                method,
+                slots: vec![node.address],
+                sticks: true,
+            }),
+            nodes: vec![node.clone()],
+            sticky_expire: Some(Duration::from_secs(60)),
+            listens_on_vip: false,
+            watches_firewall: true,
+        })?;
+    }
+    Conntrack::open()?.list(&[service]).map(drop)
+}
+
+/// Why the rules could not be put in, with the fix.
+pub fn refusal(error: &io::Error) -> String {
+    let is_unsupported = error
+        .raw_os_error()
+        .is_some_and(|code| UNSUPPORTED.contains(&code));
+    let fix = match is_unsupported {
+        true => {
+            "they need Linux 5.11 or later, with the modules nf_conntrack_netlink, nft_ct, nft_nat, nft_chain_nat, nft_numgen, nft_hash, nft_socket, and nft_dup, nft_fib and nft_reject for the VIP's family; load those, or set `forwarding: relay`"
+        }
+        false => "remove the cause, or set `forwarding: relay`",
+    };
+    format!("the kernel refuses the rules for direct forwarding: {error}; {fix}")
+}
+
+/// Removes every table, even one for a VIP or a port that the config no longer has, and conntrack's
+/// entries for the connections to `services`. Returns the names of the tables.
+pub fn remove_rules(services: &[SocketAddr]) -> io::Result<Vec<String>> {
+    let mut removed = Vec::new();
+    for table in tolerating(&UNSUPPORTED, RuleTable::all())? {
+        removed.push(table.table.to_string());
+        table.remove()?;
+    }
+    if !removed.is_empty() {
+        let conntrack = Conntrack::open()?;
+        for service in services {
+            conntrack.delete(&conntrack.list(&[*service])?)?;
+        }
+    }
+    Ok(removed)
+}

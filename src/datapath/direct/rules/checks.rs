@@ -1,0 +1,121 @@
+//! The chains that serve the daemons: probes, their answers, and resets of this host's clients.
+
+use libc::{NF_INET_LOCAL_IN, NF_INET_LOCAL_OUT, NF_INET_PRE_ROUTING};
+use pnet_packet::tcp::TcpFlags::{RST, SYN};
+
+use super::Builder;
+use super::sets::*;
+use crate::datapath::direct::markers::{self, OWN_SEGMENT_MARK};
+use crate::net::conntrack::status;
+use crate::net::nftables::{Field, Hook};
+use crate::net::octets;
+
+/// Before conntrack.
+const OUTPUT_PRIORITY: i32 = libc::NF_IP_PRI_RAW - 10;
+
+impl Builder<'_> {
+    pub(super) fn add_checks(&mut self) {
+        self.add_probe_answers();
+        self.add_output();
+        if self.plan.watches_firewall {
+            self.add_firewall_watch();
+        }
+    }
+
+    fn add_probe_answers(&mut self) {
+        let (me, service) = (self.plan.me(), self.plan.services[0]);
+        let rule = || self.rule();
+        let mut answer = vec![
+            rule().if_flags(SYN, SYN).drop(),
+            rule().set_ttl(markers::CLOSED + 1),
+        ];
+        if let Some(port) = me.port {
+            let to_apiserver = rule()
+                .set_address(Field::Destination, me.address)
+                .set_port(Field::DestinationPort, port);
+            answer.extend([
+                to_apiserver,
+                rule().if_any_socket().set_ttl(markers::LISTENING + 1),
+            ]);
+        }
+        answer.push(
+            rule()
+                .copy_field(Field::DestinationPort, Field::SourcePort)
+                .set_port(Field::SourcePort, service.port())
+                .set_address(Field::Source, service.ip()),
+        );
+        // The payload says who asks. Only a node gets an answer.
+        answer.extend(self.plan.nodes.iter().map(|node| {
+            let asks = rule().if_payload(&octets(node.address));
+            asks.set_address(Field::Destination, node.address)
+                .dup_to(node.address)
+        }));
+        answer.push(rule().drop());
+        let note = [(markers::LISTENING, LISTENING), (markers::CLOSED, CLOSED)]
+            .map(|(ttl, set)| rule().if_ttl(ttl).refresh_in(set, PORT).drop());
+        self.chain("answer_probe", answer);
+        self.chain("note_answer", note.into());
+    }
+
+    fn add_output(&mut self) {
+        let rule = || self.rule();
+        let mut output = vec![rule().if_marked(OWN_SEGMENT_MARK).goto("own_segment")];
+        for service in &self.plan.services {
+            // A firewall may drop a reset that fits no connection as invalid.
+            let reset = rule()
+                .if_from(service.ip())
+                .if_flags(RST, RST)
+                .if_in(REPLY, RESETS);
+            output.extend([
+                reset.notrack(),
+                rule().if_toward(*service).goto("own_client"),
+            ]);
+        }
+        let own_segment = vec![
+            rule().notrack(),
+            rule()
+                .if_ttl(markers::PROBE)
+                .refresh_in(ALIVE, PORT)
+                .refresh_in(RECENTLY_ALIVE, PORT),
+        ];
+        let own_client = vec![
+            rule().if_ttl_in(markers::ANY).accept(),
+            rule().if_opening().delete_from(RESETS, CONNECTION),
+            rule()
+                .if_in(CONNECTION, RESETS)
+                .if_flags(0, SYN | RST)
+                .reset(),
+        ];
+        self.base_chain(
+            "output",
+            Hook::Filter(NF_INET_LOCAL_OUT, OUTPUT_PRIORITY),
+            output,
+        );
+        self.chain("own_segment", own_segment);
+        self.chain("own_client", own_client);
+    }
+
+    fn add_firewall_watch(&mut self) {
+        let me = self.plan.me().address;
+        for (set, hook) in [
+            (BEFORE_FIREWALL, NF_INET_PRE_ROUTING),
+            (AFTER_FIREWALL, NF_INET_LOCAL_IN),
+        ] {
+            let note = |service: &_| {
+                let ours = self
+                    .rule()
+                    .if_to(me)
+                    .if_status(status::DNAT)
+                    .if_dialled(*service);
+                ours.if_flags(0, SYN).refresh_in(set, CLIENT_PORT)
+            };
+            // After the DNAT, and before the SNAT in input, which may change the port.
+            let hook = Hook::Filter(hook, libc::NF_IP_PRI_NAT_SRC - 1);
+            self.base_chain(
+                &format!("note_{set}"),
+                hook,
+                self.plan.services.iter().map(note).collect(),
+            );
+        }
+    }
+}

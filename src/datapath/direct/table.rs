@@ -1,0 +1,248 @@
+//! Keeps one family's nftables table as the plan has it.
+//!
+//! The table outlives the daemon, so that a crash or an upgrade cuts nothing. It is not marked as
+//! owned, which would protect it from a flush: the kernel would then refuse a saved rule set that
+//! includes it, and with that the host's whole firewall.
+
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::time::{Duration, Instant};
+
+use super::plan::Plan;
+use super::rules::{Ruleset, sets};
+use crate::net::nftables::{Batch, Family, Nftables, Rule, Table};
+
+const PREFIX: &str = "kubeha_lb_";
+/// Its one rule makes conntrack count bytes. The name records that the host didn't before.
+const ACCOUNTING: [&str; 2] = ["accounting", "accounting_was_off"];
+const ACCOUNTING_SYSCTL: &str = "/proc/sys/net/netfilter/nf_conntrack_acct";
+/// This many keys fit one commit, even if each is both added and deleted.
+pub const KEYS_PER_COMMIT: usize = 1024;
+
+pub struct RuleTable {
+    nftables: Nftables,
+    pub table: Table,
+    accounting_was_off: bool,
+    installed: Option<Installed>,
+}
+
+struct Installed {
+    plan: Plan,
+    /// As the kernel lists them.
+    rules: Vec<Vec<u8>>,
+    /// Of the whole rule set, when the rules were last found unchanged.
+    generation: u32,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Applied {
+    Unchanged,
+    Updated,
+    /// Its sets are empty, and its connections may have suffered while it was gone.
+    Created,
+}
+
+impl RuleTable {
+    /// It changes nothing yet. The name lets several instances share a host.
+    pub fn open(service: SocketAddr) -> io::Result<Self> {
+        let name = format!("{PREFIX}{}_{}", sets::label(service.ip()), service.port());
+        Self::named(Table {
+            family: Family::of(service.ip()),
+            name,
+        })
+    }
+
+    /// Every table of direct forwarding on this host, whichever process made it.
+    pub fn all() -> io::Result<Vec<Self>> {
+        let nftables = Nftables::open()?;
+        let tables = [nftables.tables(Family::Ip)?, nftables.tables(Family::Ip6)?].concat();
+        tables
+            .into_iter()
+            .filter(|table| table.name.starts_with(PREFIX))
+            .map(Self::named)
+            .collect()
+    }
+
+    fn named(table: Table) -> io::Result<Self> {
+        let nftables = Nftables::open()?;
+        let is_on =
+            std::fs::read_to_string(ACCOUNTING_SYSCTL).is_ok_and(|value| value.trim() == "1");
+        let accounting_was_off = !is_on
+            || nftables
+                .chains(&table)?
+                .iter()
+                .any(|chain| chain == ACCOUNTING[1]);
+        Ok(Self {
+            nftables,
+            table,
+            accounting_was_off,
+            installed: None,
+        })
+    }
+
+    pub fn exists(&self) -> bool {
+        self.nftables
+            .chains(&self.table)
+            .is_ok_and(|chains| !chains.is_empty())
+    }
+
+    /// `None` until the rules are in, and after they have been found damaged.
+    pub fn plan(&self) -> Option<&Plan> {
+        self.installed.as_ref().map(|installed| &installed.plan)
+    }
+
+    /// Returns whether another program has changed the rules, so that they must be applied again.
+    pub fn find_damage(&mut self) -> bool {
+        let Some(installed) = &mut self.installed else {
+            return false;
+        };
+        let generation = self.nftables.generation().unwrap_or_default();
+        let has_changed = std::mem::replace(&mut installed.generation, generation) != generation;
+        let is_damaged = has_changed
+            && self
+                .nftables
+                .rules(&self.table)
+                .is_ok_and(|rules| rules != installed.rules);
+        self.installed.take_if(|_| is_damaged).is_some()
+    }
+
+    /// Replaces all rules in one commit, and keeps what the sets hold if it can.
+    pub fn apply(&mut self, plan: Plan) -> io::Result<Applied> {
+        if self.plan() == Some(&plan) {
+            return Ok(Applied::Unchanged);
+        }
+        self.installed = None;
+        let old_chains = self.nftables.chains(&self.table)?;
+        let is_updated = !old_chains.is_empty() && self.write(&plan, false).is_ok();
+        if is_updated {
+            // Older kernels count a chain as used until the commit that drops its last rule.
+            let _ = self.delete_unused(&plan, &old_chains);
+        } else {
+            self.write(&plan, true)?;
+        }
+        let rules = self.nftables.rules(&self.table)?;
+        let expected = Ruleset::of(&plan)
+            .chains
+            .iter()
+            .map(|chain| chain.rules.len())
+            .sum::<usize>()
+            + 1;
+        // If they are damaged again already, the next check finds a difference.
+        let rules = if rules.len() == expected {
+            rules
+        } else {
+            vec![Vec::new()]
+        };
+        self.installed = Some(Installed {
+            plan,
+            rules,
+            generation: 0,
+        });
+        Ok(if is_updated {
+            Applied::Updated
+        } else {
+            Applied::Created
+        })
+    }
+
+    /// Finds out whether the kernel takes the rules, without any packet meeting them.
+    pub fn try_out(&self, plan: &Plan) -> io::Result<()> {
+        let table = Table {
+            name: format!("trial_{}", self.table.name),
+            ..self.table
+        };
+        let mut batch = Batch::new(&table);
+        add_ruleset(batch.add_table(), Ruleset::of(plan));
+        self.nftables.commit(batch.delete_table())
+    }
+
+    pub fn remove(self) -> io::Result<()> {
+        self.nftables
+            .commit(Batch::new(&self.table).add_table().delete_table())?;
+        if self.accounting_was_off && Self::all()?.is_empty() {
+            // In a container it is read-only, and counting costs little.
+            let _ = std::fs::write(ACCOUNTING_SYSCTL, "0");
+        }
+        Ok(())
+    }
+
+    /// The keys in a set whose elements last for `life`, and when each was last added or refreshed.
+    pub fn read(&self, set: &str, life: Duration) -> io::Result<Vec<(Vec<u8>, Instant)>> {
+        let elements = self.nftables.elements(&self.table, set)?;
+        let now = Instant::now();
+        let at = |expires_in| {
+            now.checked_sub(life.saturating_sub(expires_in))
+                .unwrap_or(now)
+        };
+        Ok(elements
+            .into_iter()
+            .map(|element| (element.key, at(element.expires_in)))
+            .collect())
+    }
+
+    pub fn add(&self, set: &str, keys: &[Vec<u8>]) -> io::Result<()> {
+        keys.chunks(KEYS_PER_COMMIT)
+            .try_for_each(|keys| self.change(|batch| batch.add_elements(set, keys)))
+    }
+
+    pub fn change<'a>(
+        &'a self,
+        change: impl for<'b> FnOnce(&'b mut Batch<'a>) -> &'b mut Batch<'a>,
+    ) -> io::Result<()> {
+        self.nftables.commit(change(&mut Batch::new(&self.table)))
+    }
+
+    fn write(&self, plan: &Plan, from_scratch: bool) -> io::Result<()> {
+        let mut batch = Batch::new(&self.table);
+        match from_scratch {
+            // Adding first lets the deletion succeed whether or not there was one.
+            true => batch.add_table().delete_table().add_table(),
+            false => batch.delete_rules(),
+        };
+        add_ruleset(&mut batch, Ruleset::of(plan));
+        let (chain, me): (_, IpAddr) = (self.accounting_chain(), plan.me().address);
+        batch
+            .add_chain(chain, None)
+            .add_rule(chain, Rule::like(me).if_counted());
+        self.nftables.commit(&batch)
+    }
+
+    fn delete_unused(&self, plan: &Plan, old_chains: &[String]) -> io::Result<()> {
+        let Ruleset { sets, chains } = Ruleset::of(plan);
+        let is_used = |name: &String| {
+            name == self.accounting_chain() || chains.iter().any(|chain| chain.name == *name)
+        };
+        let mut old_sets = self.nftables.sets(&self.table)?;
+        old_sets.retain(|name| sets.iter().all(|set| set.name != *name));
+        let old_chains: Vec<&String> = old_chains.iter().filter(|name| !is_used(name)).collect();
+        if old_sets.is_empty() && old_chains.is_empty() {
+            return Ok(());
+        }
+        self.change(|batch| {
+            let batch = old_chains
+                .iter()
+                .fold(batch, |batch, chain| batch.delete_chain(chain));
+            old_sets
+                .iter()
+                .fold(batch, |batch, set| batch.delete_set(set))
+        })
+    }
+
+    fn accounting_chain(&self) -> &'static str {
+        ACCOUNTING[usize::from(self.accounting_was_off)]
+    }
+}
+
+fn add_ruleset(batch: &mut Batch, ruleset: Ruleset) {
+    for set in &ruleset.sets {
+        batch.add_set(set);
+    }
+    for chain in &ruleset.chains {
+        batch.add_chain(&chain.name, chain.hook.as_ref());
+    }
+    for chain in ruleset.chains {
+        for rule in chain.rules {
+            batch.add_rule(&chain.name, rule);
+        }
+    }
+}

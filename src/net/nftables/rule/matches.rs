@@ -1,0 +1,224 @@
+//! What a rule can ask of a packet.
+
+use std::net::{IpAddr, SocketAddr};
+use std::ops::RangeInclusive;
+
+use libc::{NFT_CMP_EQ, NFT_CMP_NEQ};
+
+use super::{FIRST, Field, Rule, TRANSPORT};
+use crate::net::attributes::Attributes;
+use crate::net::ip;
+use crate::net::nftables::Family;
+
+impl Rule {
+    /// A rule for packets of `ip`'s family, in a table of that family.
+    pub fn like(ip: IpAddr) -> Self {
+        Self {
+            expressions: Attributes::default(),
+            destinations: None,
+            is_ipv4: ip.is_ipv4(),
+            has_protocol: false,
+        }
+    }
+
+    /// A rule for packets of `ip`'s family, in an `inet` table.
+    pub fn in_inet(ip: IpAddr) -> Self {
+        Self::like(ip)
+            .load_meta(libc::NFT_META_NFPROTO)
+            .equals(&[Family::of(ip) as u8])
+    }
+
+    /// A rule for packets of `ip`'s family, in a `netdev` table.
+    pub fn in_netdev(ip: IpAddr) -> Self {
+        let ether_type = if ip.is_ipv4() {
+            libc::ETH_P_IP
+        } else {
+            libc::ETH_P_IPV6
+        };
+        Self::like(ip)
+            .load_meta(libc::NFT_META_PROTOCOL)
+            .equals(&(ether_type as u16).to_be_bytes())
+    }
+
+    /// `meta l4proto PROTOCOL`. Without it, transport fields are taken as TCP's.
+    pub fn if_protocol(mut self, protocol: i32) -> Self {
+        self.has_protocol = true;
+        self.load_meta(libc::NFT_META_L4PROTO)
+            .equals(&[protocol as u8])
+    }
+
+    /// `ip saddr ADDRESS`
+    pub fn if_from(self, address: IpAddr) -> Self {
+        self.load(&[Field::Source]).equals(&ip::octets(address))
+    }
+
+    /// `ip daddr ADDRESS`
+    pub fn if_to(self, address: IpAddr) -> Self {
+        self.load(&[Field::Destination])
+            .equals(&ip::octets(address))
+    }
+
+    /// `ip daddr ADDRESS tcp dport PORT`
+    pub fn if_toward(self, destination: SocketAddr) -> Self {
+        self.if_to(destination.ip())
+            .load(&[Field::DestinationPort])
+            .equals(&destination.port().to_be_bytes())
+    }
+
+    /// `tcp sport PORT`
+    pub fn if_from_port(self, port: u16) -> Self {
+        self.load(&[Field::SourcePort]).equals(&port.to_be_bytes())
+    }
+
+    /// `ip ttl TTL`
+    pub fn if_ttl(self, ttl: u8) -> Self {
+        self.load_ttl(1).equals(&[ttl])
+    }
+
+    /// `ip ttl FIRST-LAST`
+    pub fn if_ttl_in(self, range: RangeInclusive<u8>) -> Self {
+        self.load_ttl(1)
+            .compare(libc::NFT_CMP_GTE, &[*range.start()])
+            .compare(libc::NFT_CMP_LTE, &[*range.end()])
+    }
+
+    /// `tcp flags FLAGS / AMONG`
+    pub fn if_flags(self, flags: u8, among: u8) -> Self {
+        self.tcp()
+            .load_bytes(FIRST, TRANSPORT, 13, 1)
+            .mask(&[among], &[0])
+            .equals(&[flags])
+    }
+
+    /// `tcp flags syn / syn,ack`
+    pub fn if_opening(self) -> Self {
+        use pnet_packet::tcp::TcpFlags::{ACK, SYN};
+        self.if_flags(SYN, SYN | ACK)
+    }
+
+    /// `@th,160,LENGTH BYTES`: what follows a TCP header without options.
+    pub fn if_payload(self, bytes: &[u8]) -> Self {
+        self.tcp()
+            .load_bytes(FIRST, TRANSPORT, 20, bytes.len() as i32)
+            .equals(bytes)
+    }
+
+    /// `icmp type destination-unreachable icmp code frag-needed`, or `icmpv6 type packet-too-big`
+    pub fn if_too_big(self) -> Self {
+        let (protocol, kind): (_, &[u8]) = match self.is_ipv4 {
+            true => (libc::IPPROTO_ICMP, &[3, 4]),
+            false => (libc::IPPROTO_ICMPV6, &[2]),
+        };
+        self.if_protocol(protocol)
+            .load_bytes(FIRST, TRANSPORT, 0, kind.len() as i32)
+            .equals(kind)
+    }
+
+    /// `FIELD . FIELD @SET`
+    pub fn if_in(self, key: &[Field], set: &str) -> Self {
+        let lookup = Attributes::default()
+            .text(1, set) // LOOKUP_SET
+            .number(2, FIRST); // LOOKUP_SREG
+        self.load(key).then("lookup", lookup)
+    }
+
+    /// `FIELD . FIELD != @SET`
+    pub fn unless_in(self, key: &[Field], set: &str) -> Self {
+        let lookup = Attributes::default()
+            .text(1, set) // LOOKUP_SET
+            .number(2, FIRST) // LOOKUP_SREG
+            .number(5, libc::NFT_LOOKUP_F_INV); // LOOKUP_FLAGS
+        self.load(key).then("lookup", lookup)
+    }
+
+    /// `meta mark MARK`
+    pub fn if_marked(self, mark: u32) -> Self {
+        self.load_meta(libc::NFT_META_MARK)
+            .equals(&mark.to_ne_bytes())
+    }
+
+    /// `meta pkttype host`
+    pub fn if_for_this_host(self) -> Self {
+        self.load_meta(libc::NFT_META_PKTTYPE)
+            .equals(&[libc::PACKET_HOST])
+    }
+
+    /// `iifname != NAME`
+    pub fn unless_from_interface(self, name: &str) -> Self {
+        let mut padded = name.as_bytes().to_vec();
+        padded.resize(libc::IFNAMSIZ, 0);
+        self.load_meta(libc::NFT_META_IIFNAME)
+            .compare(NFT_CMP_NEQ, &padded)
+    }
+
+    /// `fib daddr type local`
+    pub fn if_to_local(self) -> Self {
+        self.compare_with_local(2, NFT_CMP_EQ) // FIB_F_DADDR
+    }
+
+    /// `fib saddr type != local`
+    pub fn unless_from_local(self) -> Self {
+        self.compare_with_local(1, NFT_CMP_NEQ) // FIB_F_SADDR
+    }
+
+    /// `ct state STATES`, as bits of `conntrack::state`.
+    pub fn if_state(self, states: u32) -> Self {
+        self.load_ct(libc::NFT_CT_STATE)
+            .compare_bits(states, NFT_CMP_NEQ)
+    }
+
+    /// `ct status STATUS`, as bits of `conntrack::status`.
+    pub fn if_status(self, status: u32) -> Self {
+        self.load_ct(libc::NFT_CT_STATUS)
+            .compare_bits(status, NFT_CMP_NEQ)
+    }
+
+    /// `ct status ! STATUS`
+    pub fn unless_status(self, status: u32) -> Self {
+        self.load_ct(libc::NFT_CT_STATUS)
+            .compare_bits(status, NFT_CMP_EQ)
+    }
+
+    /// `ct original ip daddr ADDRESS ct original proto-dst PORT`
+    pub fn if_dialled(self, service: SocketAddr) -> Self {
+        let original = |key| {
+            Attributes::default()
+                .number(1, FIRST)
+                .number(2, key)
+                .bytes(3, &[0])
+        }; // CT_DIRECTION
+        let address = if self.is_ipv4 {
+            libc::NFT_CT_DST_IP
+        } else {
+            libc::NFT_CT_DST_IP6
+        };
+        self.tcp()
+            .then("ct", original(address))
+            .equals(&ip::octets(service.ip()))
+            .then("ct", original(libc::NFT_CT_PROTO_DST))
+            .equals(&service.port().to_be_bytes())
+    }
+
+    /// `ct bytes >= 0`. Having it in any rule makes conntrack count bytes.
+    pub fn if_counted(self) -> Self {
+        let to_big_endian = Attributes::default()
+            .number(1, FIRST) // BYTEORDER_SREG
+            .number(2, FIRST) // BYTEORDER_DREG
+            .number(3, libc::NFT_BYTEORDER_HTON) // BYTEORDER_OP
+            .number(4, 8) // BYTEORDER_LEN
+            .number(5, 8); // BYTEORDER_SIZE
+        self.load_ct(libc::NFT_CT_BYTES)
+            .then("byteorder", to_big_endian)
+            .compare(libc::NFT_CMP_GTE, &[0; 8])
+    }
+
+    /// `socket wildcard 0`: a connected socket takes it, or a listener bound to this very address.
+    pub fn if_bound_socket(self) -> Self {
+        self.load_socket(2).equals(&[0]) // SOCKET_WILDCARD
+    }
+
+    /// `socket transparent 0`: an ordinary socket of any kind takes it.
+    pub fn if_any_socket(self) -> Self {
+        self.load_socket(0).equals(&[0]) // SOCKET_TRANSPARENT
+    }
+}
