@@ -3,12 +3,20 @@
 use std::process::ExitCode;
 
 use anyhow::bail;
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use rustix::fs::{FileType, Mode, fchmod, fstat};
 
 use super::print;
 use crate::config::{self, Config, Node, OneOrMany, Secret, Vip};
+use crate::model::Forwarding;
 
 const HEADER: &str = "# Use this same file on every node. It holds a secret: keep its mode 0600.\n";
+const FORWARDING_ADVICE: &str = "\
+# With `direct`, connections outlive a move of the VIP, and apiservers see their clients' addresses.
+# The firewall must then open the apiservers' port to clients. Choose `relay` if it can't, if the
+# network filters or learns source addresses (port security, Cisco ACI), or with Calico's eBPF mode
+# or Cilium's BPF host routing. Without this key, it is `relay`.
+";
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -27,6 +35,9 @@ pub struct Args {
     /// The VRRP router id, which must differ from any other on the network
     #[arg(long, value_name = "ID", default_value_t = Config::default().vrrp.router_id, value_parser = clap::value_parser!(u8).range(1..))]
     router_id: u8,
+    /// How clients reach an apiserver
+    #[arg(long, value_name = "HOW", default_value_t = Forwarding::Direct, value_parser = forwarding_parser())]
+    forwarding: Forwarding,
 }
 
 pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -40,7 +51,15 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     };
     config.vrrp.router_id = args.router_id;
     config.backends = config.backends_from_nodes();
-    let file = format!("{HEADER}{}", config.to_yaml());
+    // Releases without direct forwarding refuse the key, so the relay is chosen by its absence.
+    let setting = match args.forwarding {
+        Forwarding::Direct => "forwarding: direct",
+        Forwarding::Relay => "# forwarding: direct",
+    };
+    let file = format!(
+        "{HEADER}{}\n{FORWARDING_ADVICE}{setting}\n",
+        config.to_yaml()
+    );
     if let Err(report) = config::parse(&file, "init") {
         let errors = report
             .errors
@@ -51,6 +70,19 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     protect_redirected_output();
     print(&file)?;
     Ok(ExitCode::SUCCESS)
+}
+
+fn forwarding_parser() -> impl TypedValueParser<Value = Forwarding> {
+    let paths = [
+        PossibleValue::new("direct")
+            .help("Through the kernel; connections outlive a move of the VIP"),
+        PossibleValue::new("relay")
+            .help("Through the holder's process; it asks least of the network"),
+    ];
+    PossibleValuesParser::new(paths).map(|name| match &*name {
+        "direct" => Forwarding::Direct,
+        _ => Forwarding::Relay,
+    })
 }
 
 /// Gives mode 0600 to a file that the shell has just made for `> FILE`, before a secret is in it.

@@ -143,7 +143,7 @@ pub struct Node {
     pub name: String,
     /// The node's own address, which sends advertisements and reaches peers.
     pub address: Address,
-    /// The node's address in the other IP family, for a dual-stack kubelet.
+    /// The node's address in the other IP family, for a dual-stack kubelet and direct forwarding.
     pub secondary_address: Option<Address>,
     /// Overrides `vrrp.priority` on this node.
     #[schemars(range(min = 1))]

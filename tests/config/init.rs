@@ -2,7 +2,7 @@ use std::fs::{self, File, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
-use kubeha_lb::config;
+use kubeha_lb::{config, yaml};
 use serde_json::json;
 
 use super::support::*;
@@ -21,7 +21,8 @@ fn init(arguments: &str) -> Checked {
 
 #[test]
 fn it_prints_a_config_that_loads_with_no_warning() {
-    let options = "--vip 2001:db8::100 --port 6443 --interface 1e3 --router-id 7";
+    let options =
+        "--vip 2001:db8::100 --port 6443 --interface 1e3 --router-id 7 --forwarding relay";
     let checked = check(init(&format!("{CLUSTER} {options}")).stdout);
     assert_eq!((checked.code, &*checked.stderr), (Some(0), ""));
     let settings = checked.json();
@@ -36,6 +37,25 @@ fn it_prints_a_config_that_loads_with_no_warning() {
         (&settings["port"], &settings["vrrp"]["routerId"]),
         (&json!(6443), &json!(7))
     );
+}
+
+#[test]
+fn it_chooses_direct_forwarding_and_says_when_not_to() {
+    let file = init(CLUSTER).stdout;
+    let checked = check(&file);
+    assert_eq!((checked.code, &*checked.stderr), (Some(0), ""));
+    assert_eq!(checked.json()["forwarding"], "direct");
+    assert!(file.contains("Choose `relay` if"), "{file}");
+}
+
+/// Older releases refuse the key.
+#[test]
+fn the_relay_is_chosen_by_leaving_the_key_out() {
+    let file = init(&format!("{CLUSTER} --forwarding relay")).stdout;
+    assert_eq!(yaml::parse_typed(&file).unwrap().get("forwarding"), None);
+    assert_eq!(settings(&file)["forwarding"], "relay");
+    let uncommented = file.replace("# forwarding:", "forwarding:");
+    assert_eq!(settings(uncommented)["forwarding"], "direct");
 }
 
 #[test]
@@ -67,6 +87,7 @@ fn a_new_file_that_takes_the_output_becomes_private_and_a_log_does_not() {
 fn bad_arguments_print_no_config() {
     for (arguments, code, message) in [
         ("--node cp1=192.0.2.11", 2, "--vip"),
+        (&format!("{CLUSTER} --forwarding nat"), 2, "direct, relay"),
         ("--vip 192.0.2.100 --node 192.0.2.11", 2, "NAME=ADDRESS"),
         (
             "--vip lb.example.org --node cp1=192.0.2.11",

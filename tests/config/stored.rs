@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::support::*;
 
-const SAMPLES: [&str; 3] = ["minimal", "every-key", "other-keys"];
+const SAMPLES: [&str; 4] = ["minimal", "every-key", "other-keys", "direct"];
 
 fn assert_keeps(path: &str, now: &Value, stored: &Value) {
     match (now, stored) {
@@ -30,6 +30,14 @@ fn each_sample_means_what_it_did_with_no_warning() {
         assert_eq!((checked.code, &*checked.stderr), (Some(0), ""));
         let stored = serde_json::from_str(&sample(&format!("{name}.json"))).unwrap();
         assert_keeps(name, &checked.json(), &stored);
+    }
+}
+
+#[test]
+fn a_config_without_the_forwarding_key_relays() {
+    for name in ["minimal", "every-key", "other-keys"] {
+        let settings = settings(sample(&format!("{name}.yaml")));
+        assert_eq!(settings["forwarding"], "relay", "{name}");
     }
 }
 
