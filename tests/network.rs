@@ -4,6 +4,7 @@ mod admin;
 mod balancer;
 mod bootstrap;
 mod daemon;
+mod direct;
 mod failover;
 mod lab_itself;
 mod migration;

@@ -175,9 +175,17 @@ impl Watch {
 
     /// Whether a line still gets to the backend and back.
     pub fn echoes(&mut self) -> bool {
+        self.echo("ping").is_ok()
+    }
+
+    /// Sends a line, and fails unless exactly that line comes back.
+    pub fn echo(&mut self, line: &str) -> io::Result<()> {
         self.set_timeout(self.timeout);
-        self.connection.send("ping\n").is_ok()
-            && read_line(&mut self.connection.0).is_ok_and(|line| line == "ping")
+        self.connection.send(&format!("{line}\n"))?;
+        match read_line(&mut self.connection.0)? == line {
+            true => Ok(()),
+            false => Err(ErrorKind::InvalidData.into()),
+        }
     }
 
     pub fn tcp(&self) -> &TcpStream {

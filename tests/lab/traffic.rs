@@ -17,6 +17,8 @@ const LONGEST_BACK_OFF: Duration = Duration::from_millis(400);
 pub struct Attempt {
     pub started: Instant,
     pub finished: Instant,
+    /// Its place among the clients that take turns.
+    pub client: usize,
     /// The backend that answered.
     pub result: io::Result<String>,
 }
@@ -38,21 +40,27 @@ impl Traffic {
     /// busy machine would bury the stand-ins under handshakes.
     #[track_caller]
     pub fn start(client: Client, server: SocketAddr) -> Self {
-        Self::start_with(client, server, BACK_OFF)
+        Self::start_with(vec![client], server, BACK_OFF)
+    }
+
+    /// As `start`, with several clients that take turns.
+    #[track_caller]
+    pub fn among(clients: Vec<Client>, server: SocketAddr) -> Self {
+        Self::start_with(clients, server, BACK_OFF / 10)
     }
 
     /// As `start`, with no such delay, for measurements.
     #[track_caller]
     pub fn at_fixed_rate(client: Client, server: SocketAddr) -> Self {
-        Self::start_with(client, server, Duration::ZERO)
+        Self::start_with(vec![client], server, Duration::ZERO)
     }
 
     #[track_caller]
-    fn start_with(client: Client, server: SocketAddr, back_off: Duration) -> Self {
+    fn start_with(clients: Vec<Client>, server: SocketAddr, back_off: Duration) -> Self {
         let shared = Arc::<Shared>::default();
         let pacer = thread::spawn({
             let shared = shared.clone();
-            move || pace(&shared, &client, server, back_off)
+            move || pace(&shared, &clients, server, back_off)
         });
         let pacer = Some(pacer);
         let traffic = Self { shared, pacer };
@@ -100,18 +108,20 @@ impl Drop for Traffic {
     }
 }
 
-fn pace(shared: &Shared, client: &Client, server: SocketAddr, back_off: Duration) {
+fn pace(shared: &Shared, clients: &[Client], server: SocketAddr, back_off: Duration) {
     thread::scope(|scope| {
         let mut launched = 0;
         while !shared.stopping.load(Ordering::Relaxed) {
             let started = Instant::now();
+            let client = launched as usize % clients.len();
             launched += 1;
             scope.spawn(move || {
-                let result = client.backend(server);
+                let result = clients[client].backend(server);
                 let mut attempts = shared.attempts.lock().expect("unpoisoned");
                 attempts.push(Attempt {
                     started,
                     finished: Instant::now(),
+                    client,
                     result,
                 });
             });

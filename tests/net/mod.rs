@@ -4,7 +4,7 @@ mod adverts;
 mod codecs;
 mod events;
 mod inside;
-mod interception;
+pub mod interception;
 mod lease;
 mod neighbours;
 mod port_6443;

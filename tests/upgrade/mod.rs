@@ -1,6 +1,6 @@
 //! A cluster of each released commit is upgraded to this build node by node, and back again.
 
-mod releases;
+pub mod releases;
 mod site;
 mod surface;
 
