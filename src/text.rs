@@ -24,9 +24,8 @@ pub fn read(path: &Path, limit: usize) -> io::Result<String> {
 pub fn decode(bytes: &[u8]) -> String {
     // A byte order mark overrides the encoding.
     let (text, ..) = encoding_rs::UTF_8.decode(bytes);
-    // DOS editors end a file with one byte, which in UTF-16 is half a character.
     text.trim_start_matches('\u{feff}')
-        .trim_end_matches(['\u{1a}', '\u{fffd}'])
+        .trim_end_matches('\u{1a}') // the end-of-file mark of DOS editors
         .replace("\r\n", "\n")
         .replace('\r', "\n")
 }
@@ -51,7 +50,8 @@ mod tests {
     fn marks_and_line_ends_are_normalised() {
         assert_eq!(decode(b"\xef\xbb\xbfa\r\nb\rc\n"), "a\nb\nc\n");
         assert_eq!(decode(b"\xff\xfea\0\r\0\n\0"), "a\n");
-        assert_eq!(decode(b"\xff\xfea\0\n\0\x1a"), "a\n");
+        // A secret file may end so, and its key must not change.
+        assert_eq!(decode(b"a\xe9"), "a\u{fffd}");
         assert_eq!(decode(b"\xfe\xff\0a\0\n"), "a\n");
     }
 
