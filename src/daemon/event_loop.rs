@@ -83,7 +83,7 @@ impl Daemon {
                     Some(peer) => self.channel.send(&peer, Message::Direct(message)),
                     None => self.channel.broadcast(Message::Direct(message)),
                 },
-                () = reach(self.api.next_step) => self.api.step(),
+
                 () = reach(self.step_downs.deadline()) => self.step_downs.expire(),
                 () = pool.journal.wait(), if next_replication.is_none() => {
                     next_replication = Some(Instant::now() + REPLICATION_INTERVAL);
@@ -118,7 +118,8 @@ impl Daemon {
         if self.reloader.has_changed() {
             self.reload();
         }
-        self.api.step();
+        // The rest of the view has no event, as when the interface gets another MAC address.
+        self.publish_view();
         self.api.replication.on_tick();
     }
 

@@ -2,11 +2,11 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use tokio::sync::{mpsc, oneshot};
-use tracing::info;
 
+use super::pool_clock::PoolClock;
 use super::replication::Replication;
 use crate::config::{Backend, Config};
 use crate::datapath::DataPath;
@@ -14,18 +14,14 @@ use crate::datapath::direct::{self, Direct, Outgoing};
 use crate::datapath::relay::{self, Listeners, OwnAddresses, Relay, TakeoverResets};
 use crate::health::Observer;
 use crate::model::{CheckReport, FrontendStatus, PeerStatus};
-use crate::pool::{self, Eviction, Overrides, Pool};
-
-/// The time between the steps of a drain or a rebalance.
-const BUSY_STEP: Duration = Duration::from_millis(100);
+use crate::pool::{self, Overrides, Pool};
 
 pub(super) struct Frontend {
     pub pool: Arc<Pool>,
     pub relay: Relay,
     pub direct: Direct,
     pub replication: Replication,
-    /// Set while a drain or a rebalance wants a step before the next tick.
-    pub next_step: Option<Instant>,
+    clock: PoolClock,
     own: OwnAddresses,
 }
 
@@ -56,11 +52,13 @@ impl Frontend {
             relay::Settings::for_api(config),
             config.threads.map(usize::from),
         );
+        let relay = Relay::start(listeners, pool.clone(), settings, threads, takeover)?;
+        let direct = Direct::new(pool.clone(), direct, outgoing);
         Ok(Self {
-            relay: Relay::start(listeners, pool.clone(), settings, threads, takeover)?,
-            direct: Direct::new(pool.clone(), direct, outgoing),
+            clock: PoolClock::start(pool.clone(), vec![relay.evictor(), direct.evictor()])?,
+            relay,
+            direct,
             replication: Replication::new(pool.clone()),
-            next_step: None,
             pool,
             own,
         })
@@ -81,25 +79,17 @@ impl Frontend {
         }
     }
 
-    pub fn on_pool_change(&mut self) {
+    pub fn on_pool_change(&self) {
         self.paths().iter().for_each(|path| path.on_pool_change());
-        self.step();
-    }
-
-    /// Tells the pool the time, and closes the connections that are then due.
-    pub fn step(&mut self) {
-        let now = Instant::now();
-        let step = self.pool.step(now);
-        self.evict(&step.evictions);
-        if let Some(count) = step.rebalancing {
-            info!("connections have stayed uneven, so a rebalance will close {count}");
-        }
-        self.next_step = step.busy.then(|| now + BUSY_STEP);
+        self.clock.step_now();
     }
 
     /// Resets every connection to the backend called `name`.
     pub fn close_connections(&self, name: &str) {
-        self.evict(&self.pool.evict_all(name));
+        let evictors = self.paths().map(DataPath::evictor);
+        for eviction in self.pool.evict_all(name) {
+            evictors.iter().for_each(|evict| evict(&eviction));
+        }
     }
 
     pub fn status(&self) -> FrontendStatus {
@@ -163,12 +153,6 @@ impl Frontend {
 
     fn paths(&self) -> [&dyn DataPath; 2] {
         [&self.relay, &self.direct]
-    }
-
-    fn evict(&self, evictions: &[Eviction]) {
-        for eviction in evictions {
-            self.paths().iter().for_each(|path| path.evict(eviction));
-        }
     }
 }
 

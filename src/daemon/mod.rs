@@ -12,6 +12,7 @@ mod frontend;
 mod identity;
 mod notify;
 mod peer_events;
+mod pool_clock;
 mod process;
 mod reload;
 mod replication;

@@ -17,12 +17,16 @@ pub type ReleaseGuard = Arc<oneshot::Sender<()>>;
 /// Resets the clients that would hang once the VIP has left this host.
 pub type ClientResetter = Box<dyn Fn(ReleaseGuard) + Send>;
 
+/// Closes the connections that the pool asks for.
+pub type Evictor = Box<dyn Fn(&Eviction) + Send>;
+
 /// What the daemon needs of any data path. No method waits for the path's own threads.
 pub trait DataPath {
     /// The pool has changed where clients may go.
     fn on_pool_change(&self);
 
-    fn evict(&self, eviction: &Eviction);
+    /// For the pool's clock thread.
+    fn evictor(&self) -> Evictor;
 
     /// This node has a new role. A new holder resets the connections that the move has broken.
     fn set_holder(&mut self, is_holder: bool);

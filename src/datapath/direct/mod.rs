@@ -32,13 +32,13 @@ pub use kernel::{refusal, remove_rules, try_rules};
 pub use mailbox::{Outgoing, State};
 pub use settings::{Peer, Settings};
 
-use super::{ClientResetter, DataPath};
+use super::{ClientResetter, DataPath, Evictor};
 use crate::model::{
     ClientConnection, ClientUpdate, DirectMessage, ForwardingStatus, FrontendStatus, PathCause,
 };
 use crate::net::SegmentSender;
 use crate::net::conntrack::Conntrack;
-use crate::pool::{Eviction, Pool};
+use crate::pool::Pool;
 use context::Context;
 use mailbox::{Command, Mailbox};
 use table::RuleTable;
@@ -245,8 +245,13 @@ impl DataPath for Direct {
         self.send(Command::PoolChanged);
     }
 
-    fn evict(&self, eviction: &Eviction) {
-        self.send(Command::Evict(eviction.clone()));
+    fn evictor(&self) -> Evictor {
+        let mailbox = self.mailbox.clone();
+        Box::new(move |eviction| {
+            if let Some(mailbox) = mailbox.get() {
+                mailbox.send(Command::Evict(eviction.clone()));
+            }
+        })
     }
 
     fn set_holder(&mut self, is_holder: bool) {

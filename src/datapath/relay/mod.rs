@@ -37,9 +37,9 @@ pub use settings::Settings;
 pub use takeover::TakeoverResets;
 pub use tproxy::TproxyTable;
 
-use super::{ClientResetter, DataPath};
+use super::{ClientResetter, DataPath, Evictor};
 use crate::model::{ClientConnection, ClientUpdate, FrontendStatus};
-use crate::pool::{Eviction, Pool};
+use crate::pool::Pool;
 use ending::Rejection;
 use shared::{Command, Mailbox, Shared, VipRelease};
 use worker::Worker;
@@ -127,8 +127,9 @@ impl DataPath for Relay {
         self.shared.wake_queue();
     }
 
-    fn evict(&self, eviction: &Eviction) {
-        self.shared.broadcast(|| Command::Evict(eviction.clone()));
+    fn evictor(&self) -> Evictor {
+        let shared = self.shared.clone();
+        Box::new(move |eviction| shared.broadcast(|| Command::Evict(eviction.clone())))
     }
 
     fn set_holder(&mut self, is_holder: bool) {
