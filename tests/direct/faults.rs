@@ -155,7 +155,7 @@ fn a_client_on_a_master_stops_being_refused_long_before_the_checks_notice_a_cras
 
 #[test]
 fn a_drained_or_unready_apiserver_keeps_its_connections_for_a_while_and_gets_no_more() {
-    let cluster = start(direct(3).yaml("timeouts: {drain: 3s}\nhealthCheck: {interval: 200ms}"));
+    let cluster = start(direct(3).yaml("timeouts: {drain: 3s}"));
     let mut crowd = Crowd::gather(&cluster);
     let holder = cluster.holder();
     let (drained, unready) = (&cluster.nodes[(holder + 1) % 3], &cluster.nodes[holder]);
@@ -182,7 +182,7 @@ fn a_drained_or_unready_apiserver_keeps_its_connections_for_a_while_and_gets_no_
         let mut late = report
             .attempts
             .iter()
-            .filter(|one| one.started > began + ms(3000));
+            .filter(|one| one.started > reset - ms(3000));
         assert!(late.all(|one| one.result.as_deref().ok() != Some(node.name())));
     }
 }

@@ -49,7 +49,10 @@ fn use_only_a_backup(cluster: &Cluster) -> &lab::Node {
     {
         owner.cli(&["drain", node.name()]).success();
     }
-    std::thread::sleep(ms(500));
+    eventually("only it is used", || {
+        let backends = backends(cluster, &remote_clients(cluster, 3));
+        tally(&backends) == [(owner.name(), 3)]
+    });
     owner
 }
 

@@ -62,9 +62,11 @@ pub fn wait_until_relaying(node: &Node, cause: PathCause) -> String {
 pub fn move_vip(cluster: &Cluster) -> usize {
     let old = cluster.holder();
     let new = (old + 1) % cluster.nodes.len();
-    cluster.nodes[old]
-        .cli(&["step-down", "--to", cluster.nodes[new].name()])
-        .success();
+    // On a busy machine a successor may be too slow for the holder, which then keeps the VIP.
+    let arguments = ["step-down", "--to", cluster.nodes[new].name()];
+    eventually("a step-down succeeds", || {
+        cluster.nodes[old].cli(&arguments).succeeded()
+    });
     eventually("the VIP has moved", || cluster.holders() == [new]);
     new
 }

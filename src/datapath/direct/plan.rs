@@ -22,7 +22,7 @@ pub struct Plan {
     pub choice: Option<Choice>,
     pub sticky_expire: Option<Duration>,
     pub listens_on_vip: bool,
-    /// The input firewall drops SYNs, and may drop open connections' packets too.
+    /// Some node's input firewall drops SYNs, so ours may drop open connections' packets too.
     pub watches_firewall: bool,
 }
 
@@ -83,10 +83,9 @@ pub fn backend_at(node: &Node, targets: &[Arc<Target>]) -> Option<Arc<Target>> {
 pub fn is_eligible(backend: BackendId, nodes: &[NodeState]) -> bool {
     let is_its_node =
         |node: &&NodeState| node.backend.as_ref().is_some_and(|one| one.id == backend);
-    nodes
-        .iter()
-        .find(is_its_node)
-        .is_none_or(|node| node.is_listening() || node.dialled == Dialled::Accepted)
+    nodes.iter().find(is_its_node).is_none_or(|node| {
+        node.is_listening() || node.reach == Reach::Unknown || node.dialled == Dialled::Accepted
+    })
 }
 
 /// What stands against direct forwarding before any backend is considered.
@@ -187,6 +186,11 @@ impl NodeState<'_> {
     fn obstacle(&self) -> Option<RelayCause> {
         let name = &self.node.name;
         Some(match (self.is_listening(), self.is_connected) {
+            // Its sticky clients must not be given to another for that moment.
+            _ if self.reach == Reach::Unknown => (
+                PathCause::Peer,
+                format!("{name} has not answered a probe yet"),
+            ),
             (false, false) => (
                 PathCause::Peer,
                 format!(

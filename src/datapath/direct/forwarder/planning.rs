@@ -58,7 +58,7 @@ impl Forwarder {
             choice,
             sticky_expire: context.settings.sticky_expire,
             listens_on_vip: context.settings.listens_on_vip,
-            watches_firewall: !own_blocked.is_empty(),
+            watches_firewall: nodes.iter().any(|node| node.blocked_client.is_some()),
         };
         let backend_of = |node: &NodeState| (node.address, node.backend.as_ref().map(|one| one.id));
         let backends: Vec<_> = nodes.iter().map(backend_of).collect();

@@ -133,7 +133,7 @@ impl Forwarder {
             .review(&Vec::from_iter(dropped.unwrap_or_default()), is_served, now);
         self.needs_plan |= self.firewall.blocked_clients() != before;
 
-        if !before.is_empty() {
+        if self.table.plan().is_some_and(|plan| plan.watches_firewall) {
             let dropped = self.dropped_connections(now).unwrap_or_default();
             let ended = self.connections.end_where(
                 "blocked",

@@ -37,7 +37,7 @@ pub const RELAYED: &str = "relayed";
 
 /// Steered SYNs that have gone into the input firewall and not come out.
 pub const IN_FIREWALL: &str = "in_firewall";
-/// While that firewall drops SYNs: the open connections seen before it, and after it.
+/// While any node's firewall drops SYNs: the open connections seen before it, and after it.
 pub const BEFORE_FIREWALL: &str = "before_firewall";
 pub const AFTER_FIREWALL: &str = "after_firewall";
 pub const FIREWALL_LIFE: Duration = seconds(3);
