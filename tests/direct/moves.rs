@@ -123,6 +123,20 @@ fn clients_are_shared_evenly_and_the_apiserver_sees_their_addresses() {
 }
 
 #[test]
+fn open_connections_cross_the_holder_without_entering_its_ip_stack() {
+    for builder in [direct(3), direct(3).ipv6().yaml("sticky: {enabled: false}")] {
+        let cluster = start(builder);
+        let (mut crowd, holder) = (Crowd::gather(&cluster), &cluster.nodes[cluster.holder()]);
+        crowd
+            .members
+            .retain(|one| one.node.is_none() && one.watch.backend != holder.name());
+        // Probes are from ports below these.
+        holder.host.nft("table inet early { chain in { type filter hook prerouting priority raw; tcp sport > 1023 tcp dport 8443 drop; }; }");
+        crowd.assert_all_survive("the rule");
+    }
+}
+
+#[test]
 fn a_killed_holder_stops_answering_arp() {
     let cluster = start(direct(1));
     let node = &cluster.nodes[0];

@@ -20,6 +20,7 @@ pub fn try_rules(service: SocketAddr, node: IpAddr) -> io::Result<()> {
         address: node,
         port: Some(APISERVER_PORT),
         answers: true,
+        is_on_link: true,
         is_searched: true,
         can_accept: true,
         keeps_clients: true,
@@ -28,6 +29,7 @@ pub fn try_rules(service: SocketAddr, node: IpAddr) -> io::Result<()> {
         table.try_out(&Plan {
             services: vec![service],
             interface: "lo".into(),
+            link_index: None,
             choice: Some(Choice {
                 method,
                 slots: vec![node.address],
@@ -60,7 +62,7 @@ pub fn refusal(error: &io::Error) -> String {
 /// entries for the connections to `services`. Returns the names of the tables.
 pub fn remove_rules(services: &[SocketAddr]) -> io::Result<Vec<String>> {
     let mut removed = Vec::new();
-    for table in tolerating(&UNSUPPORTED, RuleTable::all())? {
+    for mut table in tolerating(&UNSUPPORTED, RuleTable::all())? {
         removed.push(table.table.to_string());
         table.remove()?;
     }

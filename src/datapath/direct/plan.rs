@@ -9,6 +9,7 @@ use super::dial::Dialled;
 use super::host::Reach;
 use super::settings::{Node, Peer, Settings};
 use crate::model::PathCause;
+use crate::net::LinkAddress;
 use crate::pool::{BackendId, Method, Offer, Target};
 
 /// All that one family's rules depend on. They are written again whenever it changes.
@@ -16,6 +17,8 @@ use crate::pool::{BackendId, Method, Offer, Target};
 pub struct Plan {
     pub services: Vec<SocketAddr>,
     pub interface: String,
+    /// The interface's index, if it exists.
+    pub link_index: Option<u32>,
     /// This node first.
     pub nodes: Vec<PlannedNode>,
     /// `None` sends new connections to the relay.
@@ -33,6 +36,8 @@ pub struct PlannedNode {
     pub port: Option<u16>,
     /// It gets its sticky clients' packets first.
     pub answers: bool,
+    /// It is in a subnet of the interface, so a frame can be sent to it without routing.
+    pub is_on_link: bool,
     /// It gets copies of the packets that nobody knows.
     pub is_searched: bool,
     /// A repeated SYN goes to it again.
@@ -167,11 +172,12 @@ pub fn choose(
 }
 
 impl NodeState<'_> {
-    pub fn planned(&self, keepers: &[IpAddr]) -> PlannedNode {
+    pub fn planned(&self, keepers: &[IpAddr], subnets: &[LinkAddress]) -> PlannedNode {
         PlannedNode {
             address: self.address,
             port: self.backend.as_ref().map(|backend| backend.address.port()),
             answers: matches!(self.reach, Reach::Answers { .. }),
+            is_on_link: subnets.iter().any(|own| own.subnet_contains(self.address)),
             is_searched: !matches!(self.reach, Reach::Silent { .. }),
             can_accept: self.is_listening() && self.blocked_client.is_none(),
             keeps_clients: keepers.contains(&self.address),

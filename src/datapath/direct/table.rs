@@ -1,15 +1,15 @@
-//! Keeps one family's nftables table as the plan has it.
+//! Keeps one nftables table as the plan has it.
 //!
 //! The table outlives the daemon, so that a crash or an upgrade cuts nothing. It is not marked as
 //! owned, which would protect it from a flush: the kernel would then refuse a saved rule set that
 //! includes it, and with that the host's whole firewall.
 
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use super::plan::Plan;
-use super::rules::{Ruleset, sets};
+use super::rules::{Chain, Ruleset, sets};
 use crate::net::nftables::{Batch, Family, Nftables, Rule, Table};
 
 const PREFIX: &str = "kubeha_lb_";
@@ -52,10 +52,23 @@ impl RuleTable {
         })
     }
 
+    /// The table of the faster first hop, which has the same name in another family.
+    pub fn open_shortcut(&self) -> io::Result<Self> {
+        Self::named(Table {
+            family: Family::Netdev,
+            name: self.table.name.clone(),
+        })
+    }
+
     /// Every table of direct forwarding on this host, whichever process made it.
     pub fn all() -> io::Result<Vec<Self>> {
         let nftables = Nftables::open()?;
-        let tables = [nftables.tables(Family::Ip)?, nftables.tables(Family::Ip6)?].concat();
+        let tables = [
+            nftables.tables(Family::Netdev)?,
+            nftables.tables(Family::Ip)?,
+            nftables.tables(Family::Ip6)?,
+        ]
+        .concat();
         tables
             .into_iter()
             .filter(|table| table.name.starts_with(PREFIX))
@@ -112,21 +125,21 @@ impl RuleTable {
             return Ok(Applied::Unchanged);
         }
         self.installed = None;
-        let old_chains = self.nftables.chains(&self.table)?;
-        let is_updated = !old_chains.is_empty() && self.write(&plan, false).is_ok();
+        let ruleset = self.ruleset(&plan);
+        let (old_chains, old_sets) = (
+            self.nftables.chains(&self.table)?,
+            self.nftables.sets(&self.table),
+        );
+        let old_sets = old_sets.unwrap_or_default();
+        let is_updated = !old_sets.is_empty() && self.write(&ruleset, false).is_ok();
         if is_updated {
             // Older kernels count a chain as used until the commit that drops its last rule.
-            let _ = self.delete_unused(&plan, &old_chains);
+            let _ = self.delete_unused(&ruleset, old_chains, old_sets);
         } else {
-            self.write(&plan, true)?;
+            self.write(&ruleset, true)?;
         }
         let rules = self.nftables.rules(&self.table)?;
-        let expected = Ruleset::of(&plan)
-            .chains
-            .iter()
-            .map(|chain| chain.rules.len())
-            .sum::<usize>()
-            + 1;
+        let expected: usize = ruleset.chains.iter().map(|chain| chain.rules.len()).sum();
         // If they are damaged again already, the next check finds a difference.
         let rules = if rules.len() == expected {
             rules
@@ -152,11 +165,12 @@ impl RuleTable {
             ..self.table
         };
         let mut batch = Batch::new(&table);
-        add_ruleset(batch.add_table(), Ruleset::of(plan));
+        add_ruleset(batch.add_table(), &Ruleset::of(plan));
         self.nftables.commit(batch.delete_table())
     }
 
-    pub fn remove(self) -> io::Result<()> {
+    pub fn remove(&mut self) -> io::Result<()> {
+        self.installed = None;
         self.nftables
             .commit(Batch::new(&self.table).add_table().delete_table())?;
         if self.accounting_was_off && Self::all()?.is_empty() {
@@ -192,57 +206,60 @@ impl RuleTable {
         self.nftables.commit(change(&mut Batch::new(&self.table)))
     }
 
-    fn write(&self, plan: &Plan, from_scratch: bool) -> io::Result<()> {
+    fn ruleset(&self, plan: &Plan) -> Ruleset {
+        if self.table.family == Family::Netdev {
+            return Ruleset::shortcut(plan);
+        }
+        let mut ruleset = Ruleset::of(plan);
+        ruleset.chains.push(Chain {
+            name: ACCOUNTING[usize::from(self.accounting_was_off)].into(),
+            hook: None,
+            rules: vec![Rule::like(plan.me().address).if_counted()],
+        });
+        ruleset
+    }
+
+    fn write(&self, ruleset: &Ruleset, from_scratch: bool) -> io::Result<()> {
         let mut batch = Batch::new(&self.table);
         match from_scratch {
             // Adding first lets the deletion succeed whether or not there was one.
             true => batch.add_table().delete_table().add_table(),
             false => batch.delete_rules(),
         };
-        add_ruleset(&mut batch, Ruleset::of(plan));
-        let (chain, me): (_, IpAddr) = (self.accounting_chain(), plan.me().address);
-        batch
-            .add_chain(chain, None)
-            .add_rule(chain, Rule::like(me).if_counted());
+        add_ruleset(&mut batch, ruleset);
         self.nftables.commit(&batch)
     }
 
-    fn delete_unused(&self, plan: &Plan, old_chains: &[String]) -> io::Result<()> {
-        let Ruleset { sets, chains } = Ruleset::of(plan);
-        let is_used = |name: &String| {
-            name == self.accounting_chain() || chains.iter().any(|chain| chain.name == *name)
-        };
-        let mut old_sets = self.nftables.sets(&self.table)?;
-        old_sets.retain(|name| sets.iter().all(|set| set.name != *name));
-        let old_chains: Vec<&String> = old_chains.iter().filter(|name| !is_used(name)).collect();
-        if old_sets.is_empty() && old_chains.is_empty() {
+    fn delete_unused(
+        &self,
+        ruleset: &Ruleset,
+        mut chains: Vec<String>,
+        mut sets: Vec<String>,
+    ) -> io::Result<()> {
+        chains.retain(|name| ruleset.chains.iter().all(|chain| chain.name != *name));
+        sets.retain(|name| ruleset.sets.iter().all(|set| set.name != *name));
+        if chains.is_empty() && sets.is_empty() {
             return Ok(());
         }
         self.change(|batch| {
-            let batch = old_chains
+            let batch = chains
                 .iter()
                 .fold(batch, |batch, chain| batch.delete_chain(chain));
-            old_sets
-                .iter()
-                .fold(batch, |batch, set| batch.delete_set(set))
+            sets.iter().fold(batch, |batch, set| batch.delete_set(set))
         })
-    }
-
-    fn accounting_chain(&self) -> &'static str {
-        ACCOUNTING[usize::from(self.accounting_was_off)]
     }
 }
 
-fn add_ruleset(batch: &mut Batch, ruleset: Ruleset) {
+fn add_ruleset(batch: &mut Batch, ruleset: &Ruleset) {
     for set in &ruleset.sets {
         batch.add_set(set);
     }
     for chain in &ruleset.chains {
         batch.add_chain(&chain.name, chain.hook.as_ref());
     }
-    for chain in ruleset.chains {
-        for rule in chain.rules {
-            batch.add_rule(&chain.name, rule);
+    for chain in &ruleset.chains {
+        for rule in &chain.rules {
+            batch.add_rule(&chain.name, rule.clone());
         }
     }
 }

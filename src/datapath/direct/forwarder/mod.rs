@@ -22,6 +22,7 @@ use super::table::RuleTable;
 use super::unclaimed::Unclaimed;
 use crate::config::APISERVER_PORT;
 use crate::model::ClientConnection;
+use crate::net::Netlink;
 use crate::net::conntrack::Events;
 use crate::pool::BackendId;
 
@@ -40,6 +41,9 @@ pub struct Forwarder {
     pub services: Vec<SocketAddr>,
     me: IpAddr,
     table: RuleTable,
+    /// Nothing depends on it, so a kernel that refuses it is only slower.
+    shortcut: RuleTable,
+    links: Netlink,
     events: Events,
     probes: Probes,
     pub connections: Connections,
@@ -74,8 +78,11 @@ impl Forwarder {
         context: &Context,
         now: Instant,
     ) -> io::Result<Self> {
+        let table = RuleTable::open(services[0])?;
         let mut forwarder = Self {
-            table: RuleTable::open(services[0])?,
+            shortcut: table.open_shortcut()?,
+            links: Netlink::open().map_err(io::Error::other)?,
+            table,
             events: Events::open(&services)?,
             probes: Probes::new(me, services[0], now),
             connections: Connections::new(
@@ -212,7 +219,8 @@ impl Forwarder {
         now < self.needed + LINGER
     }
 
-    pub fn remove(self) {
+    pub fn remove(mut self) {
+        let _ = self.shortcut.remove();
         let name = self.table.table.clone();
         if let Err(error) = self.table.remove() {
             warn!(
@@ -257,6 +265,7 @@ impl Forwarder {
             );
             self.next_attempt = now;
         }
+        self.needs_plan |= self.shortcut.find_damage();
         let Some(plan) = self.table.plan() else {
             return;
         };

@@ -1,5 +1,7 @@
 //! Brings the rules, and the kernel's copy of the stick table, up to date.
 
+use std::io;
+use std::net::IpAddr;
 use std::time::Instant;
 
 use super::{Forwarder, RETRY_INTERVAL};
@@ -9,9 +11,9 @@ use crate::datapath::direct::kernel;
 use crate::datapath::direct::plan::{self, NodeState, Plan};
 use crate::datapath::direct::settings::Node;
 use crate::datapath::direct::stickiness::{self, StickSets};
-use crate::datapath::direct::table::Applied;
+use crate::datapath::direct::table::{Applied, RuleTable};
 use crate::model::PathCause;
-use crate::pool::Moves;
+use crate::pool::{BackendId, Moves};
 
 impl Forwarder {
     pub(super) fn replan(&mut self, context: &mut Context, now: Instant) {
@@ -51,10 +53,19 @@ impl Forwarder {
         self.relay_cause = decision.as_ref().err().cloned();
         let (choice, keepers) = decision.ok().unzip();
         let keepers = keepers.unwrap_or_default();
+        let link = self.links.link_named(&context.settings.interface).ok();
+        let subnets = link
+            .as_ref()
+            .and_then(|link| self.links.addresses_on(link).ok());
+        let subnets = subnets.unwrap_or_default();
         let plan = Plan {
+            link_index: link.map(|link| link.index),
             services: self.services.clone(),
             interface: context.settings.interface.clone(),
-            nodes: nodes.iter().map(|node| node.planned(&keepers)).collect(),
+            nodes: nodes
+                .iter()
+                .map(|node| node.planned(&keepers, &subnets))
+                .collect(),
             choice,
             sticky_expire: context.settings.sticky_expire,
             listens_on_vip: context.settings.listens_on_vip,
@@ -70,12 +81,7 @@ impl Forwarder {
         if self.apply(plan, context, now)
             && !(has_same_sets && self.stick_sets.as_ref() == Some(&backends))
         {
-            let sets = StickSets {
-                table: &self.table,
-                pool: &context.pool,
-                nodes: &backends,
-            };
-            let is_right = context.settings.sticky_expire.is_none() || sets.reconcile(now).is_ok();
+            let is_right = self.on_stick_sets(&backends, context, |sets| sets.reconcile(now));
             self.stick_sets = is_right.then_some(backends);
         }
     }
@@ -85,6 +91,12 @@ impl Forwarder {
         let old = self.table.plan();
         let was_in_doubt = old.is_none_or(|old| plan.watches_firewall && !old.watches_firewall);
         let had_rules = old.is_some();
+        // First, so that it never sends packets to a node that the other table has given up.
+        match self.shortcut.apply(plan.clone()) {
+            Ok(Applied::Created) => self.stick_sets = None,
+            Ok(Applied::Updated | Applied::Unchanged) => {}
+            Err(_) => drop(self.shortcut.remove()),
+        }
         match self.table.apply(plan) {
             Ok(applied) => {
                 if applied == Applied::Created {
@@ -117,17 +129,36 @@ impl Forwarder {
 
     pub fn follow_stick_entries(&mut self, moves: &Moves, context: &Context, now: Instant) {
         let is_right = match (moves, &self.stick_sets) {
-            _ if context.settings.sticky_expire.is_none() => true,
-            (Moves::Listed(moves), Some(nodes)) => StickSets {
-                table: &self.table,
-                pool: &context.pool,
-                nodes,
+            (Moves::Listed(moves), Some(nodes)) => {
+                self.on_stick_sets(nodes, context, |sets| sets.follow(moves, now))
             }
-            .follow(moves, now)
-            .is_ok(),
             _ => false,
         };
         self.stick_sets.take_if(|_| !is_right);
+    }
+
+    /// Returns whether `change` succeeded in each table that has such sets.
+    fn on_stick_sets(
+        &self,
+        nodes: &[(IpAddr, Option<BackendId>)],
+        context: &Context,
+        change: impl Fn(StickSets) -> io::Result<()>,
+    ) -> bool {
+        let has_sets = |table: &&RuleTable| {
+            table
+                .plan()
+                .is_some_and(|plan| plan.sticky_expire.is_some())
+        };
+        let mut tables = [&self.shortcut, &self.table].into_iter().filter(has_sets);
+        self.has_rules()
+            && tables.all(|table| {
+                change(StickSets {
+                    table,
+                    pool: &context.pool,
+                    nodes,
+                })
+                .is_ok()
+            })
     }
 
     /// Keeps stickiness across a restart, even one of every node at once.

@@ -4,6 +4,7 @@
 mod checks;
 mod nat;
 pub mod sets;
+mod shortcut;
 mod steering;
 
 use std::net::IpAddr;

@@ -73,12 +73,20 @@ pub fn label(address: IpAddr) -> String {
     address.to_string().replace(['.', ':'], "_")
 }
 
+pub(super) fn sticky_set(node: IpAddr) -> Set {
+    Set {
+        name: sticky(node),
+        key: vec![address_key(node)],
+        filler: Filler::Commits,
+    }
+}
+
+fn address_key(like: IpAddr) -> Key {
+    if like.is_ipv4() { Key::Ipv4 } else { Key::Ipv6 }
+}
+
 pub(super) fn all(plan: &Plan) -> Vec<Set> {
-    let address = if plan.me().address.is_ipv4() {
-        Key::Ipv4
-    } else {
-        Key::Ipv6
-    };
+    let address = address_key(plan.me().address);
     let (client_port, connection) = ([address, Key::Port], [address, Key::Port, address]);
     let expiring = |name: &str, key: &[Key], life| Set {
         name: name.to_owned(),
@@ -107,11 +115,7 @@ pub(super) fn all(plan: &Plan) -> Vec<Set> {
     for node in plan.nodes.iter().map(|node| node.address) {
         sets.push(expiring(&opened(node), &[Key::TcpSequence], seconds(10)));
         if let Some(expire) = plan.sticky_expire {
-            sets.push(Set {
-                name: sticky(node),
-                key: vec![address],
-                filler: Filler::Commits,
-            });
+            sets.push(sticky_set(node));
             sets.push(expiring(&chosen(node), &[address], expire.min(seconds(60))));
         }
     }

@@ -55,6 +55,8 @@ impl Builder<'_> {
                     .refresh_in(RELAYED, CONNECTION)
                     .accept(),
             },
+            // The socket table does not show a handshake, or the end of a close.
+            rule().if_state(state::ESTABLISHED).if_to_local().accept(),
             rule().if_ttl_in(COPIED).goto("not_here"),
             rule().if_ttl(STEERED).goto("search"),
             rule().if_state(state::ESTABLISHED).accept(),

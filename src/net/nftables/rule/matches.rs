@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use libc::{NFT_CMP_EQ, NFT_CMP_NEQ};
 
-use super::{FIRST, Field, Rule, TRANSPORT};
+use super::{FIRST, Field, NETWORK, Rule, TRANSPORT};
 use crate::net::attributes::Attributes;
 use crate::net::ip;
 use crate::net::nftables::Family;
@@ -80,6 +80,19 @@ impl Rule {
         self.load_ttl(1)
             .compare(libc::NFT_CMP_GTE, &[*range.start()])
             .compare(libc::NFT_CMP_LTE, &[*range.end()])
+    }
+
+    /// `ip frag-off & 0x3fff == 0`, or `ip6 nexthdr tcp`
+    pub fn if_unfragmented(self) -> Self {
+        match self.is_ipv4 {
+            true => self
+                .load_bytes(FIRST, NETWORK, 6, 2)
+                .mask(&[0x3f, 0xff], &[0; 2])
+                .equals(&[0; 2]),
+            false => self
+                .load_bytes(FIRST, NETWORK, 6, 1)
+                .equals(&[libc::IPPROTO_TCP as u8]),
+        }
     }
 
     /// `tcp flags FLAGS / AMONG`
