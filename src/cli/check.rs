@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use super::{Global, Output, print, print_json};
 use crate::config::{Config, Report};
+use crate::model::Forwarding;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -39,8 +40,13 @@ fn summary(config: &Config) -> String {
         false => format!("VIP {}", vips.join(" and ")),
     };
     let (nodes, backends) = (config.nodes.len(), config.backends.len());
+    let forwarding = match (config.forwarding, config.relay_requirement()) {
+        (Forwarding::Relay, _) => "",
+        (Forwarding::Direct, None) => ", forwarding: direct",
+        (Forwarding::Direct, Some(_)) => ", forwarding: relay, which a setting forces",
+    };
     format!(
-        "{vip}, port {}, nodes: {nodes}, backends: {backends}",
+        "{vip}, port {}, nodes: {nodes}, backends: {backends}{forwarding}",
         config.port
     )
 }

@@ -7,7 +7,7 @@ use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use rustix::fs::{FileType, Mode, fchmod, fstat};
 
 use super::print;
-use crate::config::{self, Config, Node, OneOrMany, Secret, Vip};
+use crate::config::{self, Config, Node, OneOrMany, Problem, Secret, Vip};
 use crate::model::Forwarding;
 
 const HEADER: &str = "# Use this same file on every node. It holds a secret: keep its mode 0600.\n";
@@ -60,12 +60,17 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
         "{HEADER}{}\n{FORWARDING_ADVICE}{setting}\n",
         config.to_yaml()
     );
-    if let Err(report) = config::parse(&file, "init") {
-        let errors = report
-            .errors
-            .iter()
-            .map(|error| format!("{}; {}", error.cause, error.fix));
-        bail!("{}", errors.collect::<Vec<_>>().join("\n"));
+    let explain = |problem: &Problem| format!("{}; {}", problem.cause, problem.fix);
+    match config::parse(&file, "init") {
+        Ok(loaded) => {
+            for warning in &loaded.report.warnings {
+                eprintln!("warning: {}", explain(warning));
+            }
+        }
+        Err(report) => {
+            let errors: Vec<_> = report.errors.iter().map(explain).collect();
+            bail!("{}", errors.join("\n"));
+        }
     }
     protect_redirected_output();
     print(&file)?;

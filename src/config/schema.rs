@@ -162,6 +162,13 @@ impl Node {
             interface: None,
         }
     }
+
+    /// Its address in the IP family of `other`.
+    pub fn address_like(&self, other: IpAddr) -> Option<IpAddr> {
+        let addresses = [Some(self.address), self.secondary_address];
+        let mut addresses = addresses.into_iter().flatten().map(|address| address.0);
+        addresses.find(|own| own.is_ipv4() == other.is_ipv4())
+    }
 }
 
 /// Parses the `NAME=ADDRESS` of a command line.

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::config::{CheckKind, Config};
 
-/// A setting that keeps the old behaviour, and whose default is better.
+/// A setting that keeps the old behaviour, where another value is better.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Advice {
     pub setting: &'static str,
@@ -88,6 +88,12 @@ pub(super) fn for_config(config: &Config) -> Vec<Advice> {
             "vrrp.preempt",
             "remove it, with any `preemptDelay`",
             "Moving the VIP back to a recovered node cuts every watch a second time",
+        ),
+        (
+            !config.vip.is_empty() && !config.nodes.is_empty(),
+            "forwarding",
+            "set it to `direct` where docs/direct-forwarding.md allows",
+            "Connections then outlive a move of the VIP",
         ),
     ];
     let applicable = all.into_iter().filter(|each| each.0);

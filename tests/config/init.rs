@@ -48,6 +48,15 @@ fn it_chooses_direct_forwarding_and_says_when_not_to() {
     assert!(file.contains("Choose `relay` if"), "{file}");
 }
 
+#[test]
+fn it_warns_of_a_vip_that_the_nodes_cannot_forward_directly() {
+    let run = init(&format!("{CLUSTER} --vip 2001:db8::100"));
+    assert_eq!(settings(&run.stdout)["forwarding"], "direct");
+    let warning = "warning: node cp1 has no IPv6 address";
+    assert!(run.stderr.contains(warning), "{}", run.stderr);
+    assert_eq!(init(CLUSTER).stderr, "");
+}
+
 /// Older releases refuse the key.
 #[test]
 fn the_relay_is_chosen_by_leaving_the_key_out() {

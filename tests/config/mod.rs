@@ -3,6 +3,7 @@
 mod as_typed;
 mod documentation;
 mod errors;
+mod forwarding;
 mod init;
 mod limits;
 mod secrets;

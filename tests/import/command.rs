@@ -36,7 +36,12 @@ fn the_printed_file_is_private_and_passes_check() {
         said.contains("warning: haproxy.cfg:28: `minconn`"),
         "{said}"
     );
-    for setting in ["healthCheck.kind", "timeouts.idle", "vrrp.version"] {
+    for setting in [
+        "healthCheck.kind",
+        "timeouts.idle",
+        "vrrp.version",
+        "forwarding",
+    ] {
         assert!(said.contains(&format!("\n  {setting}: ")), "{said}");
     }
     assert!(

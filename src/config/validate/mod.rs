@@ -1,5 +1,6 @@
 //! Checks what the settings mean together. It looks at nothing but the config.
 
+mod forwarding;
 mod kubeadm;
 mod network;
 
@@ -19,6 +20,7 @@ pub fn validate(config: &Config) -> Vec<Fault> {
         network::nodes,
         network::backends,
         network::ports,
+        forwarding::obstacles,
         secrets,
         placeholders,
         files,
