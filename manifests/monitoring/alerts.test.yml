@@ -76,6 +76,46 @@ tests:
               summary: a reports wrong_secret.
               description: kubeha-lb status gives the cause and the fix.
 
+  - name: a fault of direct forwarding alerts soon, and once
+    interval: 1m
+    input_series:
+      - series: kubeha_alarm{instance="a", kind="direct_unavailable"}
+        values: 0 1x40
+      - series: kubeha_forwarding_cause{instance="a", cause="blocked"}
+        values: 0 1x40
+    alert_rule_test:
+      - {eval_time: 2m, alertname: KubehaDirectUnavailable, exp_alerts: []}
+      - eval_time: 4m
+        alertname: KubehaDirectUnavailable
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, kind: direct_unavailable}
+            exp_annotations:
+              summary: A fault keeps a from forwarding directly.
+              description: The relay serves, so a move of the VIP cuts connections. kubeha-lb status gives the cause.
+      - {eval_time: 40m, alertname: KubehaAlarm, exp_alerts: []}
+      - {eval_time: 40m, alertname: KubehaRelayFallback, exp_alerts: []}
+
+  - name: a fallback alerts once it outlasts a rollout, and a configured path never does
+    interval: 1m
+    input_series:
+      - series: kubeha_forwarding_cause{cluster="x", instance="a", cause="peer"}
+        values: 1x40
+      - series: kubeha_forwarding_cause{cluster="x", instance="b", cause="peer"}
+        values: 1x40
+      - series: kubeha_forwarding_cause{cluster="z", instance="c", cause="peer"}
+        values: 1x20 0x19
+      - series: kubeha_forwarding_cause{cluster="w", instance="d", cause="configured"}
+        values: 1x40
+    alert_rule_test:
+      - {eval_time: 20m, alertname: KubehaRelayFallback, exp_alerts: []}
+      - eval_time: 35m
+        alertname: KubehaRelayFallback
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster: x, cause: peer}
+            exp_annotations:
+              summary: Direct forwarding is set, and the relay serves (peer).
+              description: kubeha-lb status gives the cause and the fix.
+
   - name: a backend that is down alerts unless it was drained
     interval: 1m
     input_series:
@@ -154,6 +194,25 @@ tests:
     input_series:
       - series: kubeha_frontend_connections{instance="a"}
         values: 800x9 950x9
+      - series: kubeha_frontend_connections_limit{instance="a"}
+        values: 1000x19
+    alert_rule_test:
+      - {eval_time: 9m, alertname: KubehaNearConnectionLimit, exp_alerts: []}
+      - eval_time: 16m
+        alertname: KubehaNearConnectionLimit
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations:
+              summary: a is near its connection limit.
+              description: Raise maxConnections.
+
+  - name: only relayed connections count toward the limit
+    interval: 1m
+    input_series:
+      - series: kubeha_frontend_connections{instance="a"}
+        values: 5000x19
+      - series: kubeha_frontend_direct_connections{instance="a"}
+        values: 4990x9 4050x9
       - series: kubeha_frontend_connections_limit{instance="a"}
         values: 1000x19
     alert_rule_test:

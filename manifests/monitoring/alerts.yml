@@ -34,6 +34,23 @@ groups:
           summary: "{{ $labels.instance }} does not hear the holder."
           description: Allow IP protocol 112 between the masters.
 
+      - alert: KubehaDirectUnavailable
+        expr: kubeha_alarm{kind="direct_unavailable"} == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "A fault keeps {{ $labels.instance }} from forwarding directly."
+          description: The relay serves, so a move of the VIP cuts connections. kubeha-lb status gives the cause.
+
+      # These causes raise no alarm. The wait outlasts a rollout, during which some peers only relay.
+      - alert: KubehaRelayFallback
+        expr: count by (cluster, job, cause) (kubeha_forwarding_cause{cause=~"settings|peer|backend_not_on_node"} == 1)
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "Direct forwarding is set, and the relay serves ({{ $labels.cause }})."
+          description: kubeha-lb status gives the cause and the fix.
+
       - alert: KubehaNoBackend
         expr: max by (cluster, job, instance) (kubeha_backend_up) == 0
         for: 1m
@@ -78,8 +95,11 @@ groups:
           summary: "The certificate of {{ $labels.backend }} has under 7 days left."
           description: Run kubeadm certs renew all there, and restart its control plane.
 
+      # The limit is the relay's. A release without direct forwarding has only the second term.
       - alert: KubehaNearConnectionLimit
-        expr: kubeha_frontend_connections / kubeha_frontend_connections_limit > 0.9
+        expr: |-
+          (kubeha_frontend_connections - kubeha_frontend_direct_connections or kubeha_frontend_connections)
+          / kubeha_frontend_connections_limit > 0.9
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -129,7 +149,7 @@ groups:
 
       # The wait outlasts a rollout, during which configs differ.
       - alert: KubehaAlarm
-        expr: kubeha_alarm{kind!~"adverts_blocked|reload_failed"} == 1
+        expr: kubeha_alarm{kind!~"adverts_blocked|direct_unavailable|reload_failed"} == 1
         for: 15m
         labels: {severity: warning}
         annotations:

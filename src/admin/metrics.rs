@@ -11,8 +11,8 @@ use rustix::time::{ClockId, clock_gettime};
 
 use super::words::{self, BACKEND_STATES};
 use crate::model::{
-    AlarmKind, BackendStatus, Channel, FrontendStatus, Health, Histogram, PeerStatus, Role, Status,
-    VipStatus,
+    AlarmKind, BackendStatus, Channel, Forwarding, ForwardingStatus, FrontendStatus, Health,
+    Histogram, PathCause, PeerStatus, Role, Status, VipStatus,
 };
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
@@ -24,6 +24,7 @@ pub fn render(status: &Status, process: &Process) -> String {
     if let Some(status) = &status.vip {
         vip(&mut all, status);
     }
+    forwarding(&mut all, &status.forwarding);
     frontend(&mut all, &status.frontend);
     process.describe(&mut all);
     for status in &status.backends {
@@ -78,7 +79,7 @@ fn vip(out: &mut Series, vip: &VipStatus) {
     }
     let help = "Times that this node took or gave up the VIP.";
     out.counter("kubeha_vip_transitions_total", help, vip.transitions);
-    let help = "Connections of a former holder that this node sent resets for.";
+    let help = "Connections of a former holder, or of a lost node, that this node sent resets for.";
     out.counter("kubeha_vip_clients_reset_total", help, vip.clients_reset);
     let help = "This node's VRRP priority.";
     out.gauge("kubeha_vrrp_priority", help, vip.priority.into());
@@ -93,11 +94,36 @@ fn vip(out: &mut Series, vip: &VipStatus) {
     out.counter("kubeha_notify_failures_total", help, vip.notify_failures);
 }
 
+fn forwarding(out: &mut Series, forwarding: &ForwardingStatus) {
+    for path in [Forwarding::Relay, Forwarding::Direct] {
+        let mut out = out.and(&[("path", &path.to_string())]);
+        let help = "Whether the config asks for this path.";
+        out.flag(
+            "kubeha_forwarding_configured",
+            help,
+            forwarding.configured == path,
+        );
+        let help = "Whether this node gives new connections this path.";
+        out.flag("kubeha_forwarding_path", help, forwarding.path == path);
+    }
+    for cause in PathCause::ALL {
+        let help = "Whether this is why new connections take the path that they do.";
+        out.and(&[("cause", &words::variant(cause))]).flag(
+            "kubeha_forwarding_cause",
+            help,
+            forwarding.cause == cause,
+        );
+    }
+    let help = "Those of the open client connections that are not relayed.";
+    let direct = forwarding.direct_connections as f64;
+    out.gauge("kubeha_frontend_direct_connections", help, direct);
+}
+
 fn frontend(out: &mut Series, frontend: &FrontendStatus) {
     for (name, help, value) in [
         (
             "kubeha_frontend_connections",
-            "Open client connections.",
+            "Open client connections that this node counts, on either path.",
             frontend.connections,
         ),
         (
@@ -107,7 +133,7 @@ fn frontend(out: &mut Series, frontend: &FrontendStatus) {
         ),
         (
             "kubeha_frontend_connections_limit",
-            "The most client connections allowed at once.",
+            "The most relayed connections allowed at once.",
             frontend.connections_limit,
         ),
         (
@@ -186,7 +212,7 @@ fn backend(out: &mut Series, backend: &BackendStatus) {
     for (name, help, value) in [
         (
             "kubeha_backend_connections_total",
-            "Connections relayed to the backend.",
+            "Connections made to the backend, on either path.",
             backend.connections_total,
         ),
         (
@@ -213,7 +239,7 @@ fn backend(out: &mut Series, backend: &BackendStatus) {
     ] {
         out.and(&[("direction", direction)]).counter(
             "kubeha_backend_bytes_total",
-            "Bytes relayed.",
+            "Bytes passed. Those of direct connections are estimates.",
             bytes,
         );
     }

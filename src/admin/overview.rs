@@ -5,7 +5,8 @@ use std::net::SocketAddr;
 
 use super::words::{self, counted};
 use crate::model::{
-    AdminState, AlarmKind, BackendStatus, Channel, Health, PeerStatus, Role, Status, VipStatus,
+    AdminState, Alarm, AlarmKind, BackendStatus, Channel, Forwarding, Health, PeerStatus, Role,
+    Status, VipStatus,
 };
 
 /// A smaller difference between clocks is not worth a mention.
@@ -43,12 +44,22 @@ pub struct Overview<'a> {
     /// Each VIP with the port.
     pub endpoints: String,
     pub holder: Option<Holder<'a>>,
+    /// Absent where the relay is all that was asked for.
+    pub forwarding: Option<ForwardingNote>,
     /// This node first.
     pub nodes: Vec<NodeRow>,
     pub backends: Vec<BackendRow<'a>>,
     pub usable: usize,
     /// On this node and every peer that reports.
     pub connections: u64,
+}
+
+/// What there is to say of the path that new connections take.
+#[derive(Debug)]
+pub struct ForwardingNote {
+    pub tone: Tone,
+    /// It completes "because …".
+    pub reason: String,
 }
 
 #[derive(Debug)]
@@ -70,7 +81,7 @@ pub struct BackendRow<'a> {
     /// How long its health has been what it is.
     pub since: String,
     pub weight: String,
-    /// On this node and every peer that reports, since a backup has none of its own.
+    /// On this node and every peer that reports, since each counts only its share.
     pub connections: u64,
     pub detail: String,
 }
@@ -91,6 +102,7 @@ impl<'a> Overview<'a> {
             summary,
             endpoints: endpoints.collect::<Vec<_>>().join(", "),
             holder: Holder::of(status),
+            forwarding: forwarding_note(status),
             nodes: [local_row(status)].into_iter().chain(peers).collect(),
             usable: usable(status),
             connections: backends.iter().map(|row| row.connections).sum(),
@@ -166,6 +178,21 @@ fn judge(status: &Status) -> (Tone, &'static str, String) {
         (Tone::Good, "Healthy")
     };
     (tone, verdict, facts.join(", "))
+}
+
+fn forwarding_note(status: &Status) -> Option<ForwardingNote> {
+    let forwarding = &status.forwarding;
+    let says_the_same = |alarm: &Alarm| alarm.message.ends_with(&forwarding.reason);
+    (forwarding.configured == Forwarding::Direct).then(|| ForwardingNote {
+        tone: match forwarding.path {
+            Forwarding::Direct => Tone::Good,
+            Forwarding::Relay => Tone::Warn,
+        },
+        reason: match status.alarms.iter().find(|alarm| says_the_same(alarm)) {
+            Some(alarm) => format!("of the alarm {}", words::variant(alarm.kind)),
+            None => forwarding.reason.clone(),
+        },
+    })
 }
 
 fn role_tone(role: Role) -> Tone {
@@ -304,7 +331,6 @@ pub fn seconds_since_1970() -> i64 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::Alarm;
 
     fn serving() -> Status {
         let backend = BackendStatus {

@@ -154,13 +154,14 @@ fn conclude(probes: &[Probe], check: CheckKind) -> (Layer, &'static str) {
 /// All at once, so that dead hosts cost one timeout between them.
 fn probe_all(config: &Config) -> anyhow::Result<Vec<Probe>> {
     let check = Prober::new(&config.health_check)?;
+    let check_vip = Prober::new(&config.health_check)?.through_the_holder(config.forwarding);
     let connect = Prober::new(&HealthCheck {
         kind: CheckKind::Tcp,
         ..HealthCheck::default()
     })?;
     let vips = config.vip.iter().map(|vip| {
         let address = SocketAddr::new(vip.ip, config.port);
-        probe(&check, Target::Vip, vip.ip.to_string(), address.into())
+        probe(&check_vip, Target::Vip, vip.ip.to_string(), address.into())
     });
     let nodes = config.nodes.iter().map(|node| {
         let address = SocketAddr::new(node.address.0, daemon_port(config));

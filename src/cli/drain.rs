@@ -13,7 +13,7 @@ use crate::admin::control::Call;
 use crate::admin::overview::Holder;
 use crate::admin::words::counted;
 use crate::config::Period;
-use crate::model::{AdminState, Channel, Status};
+use crate::model::{AdminState, BackendStatus, Channel, Forwarding, Health, PeerStatus, Status};
 use crate::text::printable;
 
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
@@ -118,6 +118,9 @@ fn progress(status: &Status, name: &str) -> anyhow::Result<Progress> {
                  run this on {node} too, or set `secret`"
             ),
             None if is_holder => pending.push(format!("{node} holds the VIP and is unreachable")),
+            None if may_have_direct_connections(status, local, peer) => pending.push(format!(
+                "only kubeha-lb on {node} can count and end its direct connections, and it is unreachable"
+            )),
             None => unseen.push(node),
         }
     }
@@ -131,10 +134,25 @@ fn progress(status: &Status, name: &str) -> anyhow::Result<Progress> {
     })
 }
 
+/// A node's rules outlive its daemon, so its apiserver keeps its direct clients while it runs.
+fn may_have_direct_connections(
+    status: &Status,
+    backend: &BackendStatus,
+    peer: &PeerStatus,
+) -> bool {
+    let address = backend.resolved.or_else(|| backend.address.parse().ok());
+    let is_there = backend.name == peer.name || address.is_some_and(|it| it.ip() == peer.address);
+    let is_dead = backend.health == Health::Silent || backend.check.code == "L4CON";
+    status.forwarding.configured == Forwarding::Direct
+        && peer.channel == Channel::Down
+        && is_there
+        && !is_dead
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{BackendStatus, BackendView, NodeView, PeerStatus, VipStatus};
+    use crate::model::{BackendView, NodeView, VipStatus};
 
     /// cp1's status, with `api` drained and empty there, and cp2 as described.
     fn seen_from_cp1(holder: &str, channel: Channel, cp2: Option<(AdminState, u64)>) -> Status {

@@ -62,7 +62,14 @@ pub fn render(overview: &Overview, styler: Styler) -> String {
     let mut text = styler.write(overview.tone, overview.verdict);
     text += &plain(format!(": {}", overview.summary));
     let service = match &status.vip {
-        Some(vip) => format!("VIP {} on {}", overview.endpoints, vip.interface),
+        Some(vip) => {
+            let path = if overview.forwarding.is_none() {
+                ", by relay"
+            } else {
+                ""
+            };
+            format!("VIP {} on {}{path}", overview.endpoints, vip.interface)
+        }
         None => format!("No VIP, balancing port {}", status.port),
     };
     let uptime = words::duration(status.uptime_seconds);
@@ -70,9 +77,14 @@ pub fn render(overview: &Overview, styler: Styler) -> String {
         "{service}; kubeha-lb {}, up {uptime}",
         status.version
     ));
+    if let Some(note) = &overview.forwarding {
+        text += "Forwarding: ";
+        text += &styler.write(note.tone, &status.forwarding.path.to_string());
+        text += &plain(format!(", because {}", note.reason));
+    }
     if status.frontend.rebalance_remaining > 0 {
         let remaining = words::counted(status.frontend.rebalance_remaining, "connection");
-        text += &plain(format!("Rebalancing: {remaining} left to close"));
+        text += &plain(format!("Rebalancing: {remaining} left to close here"));
     }
 
     if !status.alarms.is_empty() {

@@ -7,18 +7,20 @@ use futures_util::future::join_all;
 use rustix::io::Errno;
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
+use tokio::net::{TcpSocket, TcpStream};
 use tokio::time::{Instant, timeout_at};
 use tokio_rustls::TlsConnector;
 
 use super::tls::{Credentials, Tls};
 use super::{CheckResult, Verdict, http, resolve};
 use crate::config::{CheckKind, Endpoint, HealthCheck, Host};
+use crate::model::{Forwarding, WITNESS_MARK};
 
 pub struct Prober {
     pub(super) settings: HealthCheck,
     pub(super) credentials: Credentials,
     tls: Tls,
+    mark: Option<u32>,
 }
 
 impl Prober {
@@ -29,7 +31,15 @@ impl Prober {
             settings: settings.clone(),
             tls: Tls::new(&credentials)?,
             credentials,
+            mark: None,
         })
+    }
+
+    /// For probes of the VIP. This host's rules for direct forwarding would hand those straight
+    /// to an apiserver, which answers whatever has become of the VIP.
+    pub fn through_the_holder(self, forwarding: Forwarding) -> Self {
+        let mark = (forwarding == Forwarding::Direct).then_some(WITNESS_MARK);
+        Self { mark, ..self }
     }
 
     /// Resolves and checks a backend once.
@@ -82,7 +92,7 @@ impl Prober {
         deadline: Instant,
     ) -> CheckResult {
         let limit = self.settings.timeout;
-        let stream = match timeout_at(deadline, TcpStream::connect(address)).await {
+        let stream = match timeout_at(deadline, connect(address, self.mark)).await {
             Ok(Ok(stream)) => stream,
             Ok(Err(error)) => return connect_failure(address, &error),
             Err(_) => {
@@ -100,7 +110,7 @@ impl Prober {
         let handshake = TlsConnector::from(self.tls.client.clone()).connect(name.clone(), stream);
         let mut stream = match timeout_at(deadline, handshake).await {
             Ok(Ok(stream)) => stream,
-            Ok(Err(error)) => return handshake_failure(address, &error, deadline).await,
+            Ok(Err(error)) => return handshake_failure(address, self.mark, &error, deadline).await,
             Err(_) => {
                 let reason = format!(
                     "it accepts connections but finished no TLS handshake within {limit}; \
@@ -131,6 +141,18 @@ impl Prober {
             ..result
         }
     }
+}
+
+async fn connect(address: SocketAddr, mark: Option<u32>) -> io::Result<TcpStream> {
+    let socket = match address {
+        SocketAddr::V4(_) => TcpSocket::new_v4(),
+        SocketAddr::V6(_) => TcpSocket::new_v6(),
+    }?;
+    if let Some(mark) = mark {
+        // It takes a privilege. Without one, this sees what any client on this host would.
+        socket2::SockRef::from(&socket).set_mark(mark).ok();
+    }
+    socket.connect(address).await
 }
 
 fn server_name(endpoint: &Endpoint, address: SocketAddr) -> ServerName<'static> {
@@ -186,6 +208,7 @@ fn has_source_for(address: SocketAddr) -> bool {
 
 async fn handshake_failure(
     address: SocketAddr,
+    mark: Option<u32>,
     error: &io::Error,
     deadline: Instant,
 ) -> CheckResult {
@@ -194,7 +217,7 @@ async fn handshake_failure(
         return CheckResult::new(Verdict::NotReady, "L6RSP", reason);
     };
     if matches!(error, rustls::Error::InvalidMessage(_))
-        && let Ok(Ok(true)) = timeout_at(deadline, speaks_plain_http(address)).await
+        && let Ok(Ok(true)) = timeout_at(deadline, speaks_plain_http(address, mark)).await
     {
         let reason = "it answers plain HTTP where TLS is due; use the apiserver's secure port, \
                       and put any proxy on the way in TCP mode";
@@ -208,8 +231,8 @@ async fn handshake_failure(
     CheckResult::bad_answer("L6RSP", reason)
 }
 
-async fn speaks_plain_http(address: SocketAddr) -> io::Result<bool> {
-    let mut stream = TcpStream::connect(address).await?;
+async fn speaks_plain_http(address: SocketAddr, mark: Option<u32>) -> io::Result<bool> {
+    let mut stream = connect(address, mark).await?;
     // A proxy refuses this at once, where it might spend seconds forwarding a valid request.
     stream
         .write_all(b"GET / HTTP/1.1\r\nnot a header\r\n\r\n")

@@ -2,6 +2,7 @@
 
 mod browser;
 mod drain;
+pub mod forwarding;
 mod generated;
 mod haproxy;
 mod limits;

@@ -9,6 +9,7 @@ use lab::{Cluster, Node, eventually};
 use serde_json::json;
 
 use super::browser::Browser;
+use super::forwarding::start_direct;
 use super::{AUTHORIZATION, LOGIN, admin_address, assert_has, backend};
 
 const FITS_THE_SCREEN: &str = "document.documentElement.scrollWidth <= screen.width";
@@ -29,8 +30,7 @@ fn is_drained(node: &Node, name: &str) -> bool {
 }
 
 /// The lab's own wait reads /status, which a login closes.
-fn start_with_login(size: u8) -> Cluster {
-    let cluster = Cluster::start(size);
+fn with_login(cluster: Cluster) -> Cluster {
     for node in &cluster.nodes {
         node.configure(LOGIN);
         eventually("the login applies", || node.try_status().is_none());
@@ -53,6 +53,7 @@ fn the_page_follows_the_cluster_and_names_stay_text() {
 
     browser.wait_for_text("h1", "Healthy");
     browser.wait_for_text("#holder", holder.name());
+    browser.wait_for_text("#path", "relay");
     browser.wait_for_text("#backends .name", &name);
     browser.wait_for_text("#events", &name);
     assert_eq!(
@@ -87,7 +88,7 @@ fn the_page_follows_the_cluster_and_names_stay_text() {
 
 #[test]
 fn a_login_brings_buttons_that_only_the_page_can_press() {
-    let cluster = start_with_login(2);
+    let cluster = with_login(Cluster::start(2));
     let [cp1, cp2] = &cluster.nodes[..] else {
         unreachable!()
     };
@@ -181,7 +182,7 @@ fn a_form_needs_the_login_and_the_token() {
 #[test]
 #[ignore = "rewrites docs/status-page.png, and leaves other views in the target directory"]
 fn take_the_screenshots() {
-    let cluster = start_with_login(3);
+    let cluster = with_login(start_direct(3, "{}"));
     let node = &cluster.nodes[cluster.holder()];
     let addresses = cluster.client_host.add_client_addresses(42).into_iter();
     let watch = |address| {

@@ -1,12 +1,23 @@
 //! `rebalance` and `step-down --to`, from a node that does not hold the VIP.
 
+use kubeha_lb::admin::overview::Overview;
 use lab::{Cluster, eventually};
 
+use super::forwarding::start_direct;
 use super::{assert_has, backend};
 
 #[test]
 fn clients_that_piled_onto_a_survivor_spread_out_again() {
-    let cluster = Cluster::start(2);
+    pile_up_and_rebalance(&Cluster::start(2));
+}
+
+#[test]
+fn direct_clients_spread_out_too() {
+    let cluster = start_direct(2, "{}");
+    pile_up_and_rebalance(&cluster);
+}
+
+fn pile_up_and_rebalance(cluster: &Cluster) {
     let (holder, backup) = (
         &cluster.nodes[cluster.holder()],
         &cluster.nodes[1 - cluster.holder()],
@@ -25,7 +36,11 @@ fn clients_that_piled_onto_a_survivor_spread_out_again() {
     let mut watches: Vec<_> = addresses.iter().copied().map(watch).collect();
     returning.restart();
     cluster.settle();
-    assert_eq!(backend(holder, "cp1").connections, 20);
+    for node in &cluster.nodes {
+        eventually("each node knows of every connection", || {
+            Overview::of(&node.status(), 0).backends[0].connections == 20
+        });
+    }
 
     assert_has(&backup.cli(&["rebalance"]).success(), "10");
     let mut cut = 0;
@@ -36,7 +51,8 @@ fn clients_that_piled_onto_a_survivor_spread_out_again() {
                 cut += 1;
             }
         }
-        let is_over = holder.status().frontend.rebalance_remaining == 0;
+        let mut nodes = cluster.nodes.iter();
+        let is_over = nodes.all(|node| node.status().frontend.rebalance_remaining == 0);
         is_over && (8..=12).contains(&returning.open_watches())
     });
     assert!(cut <= 12, "{cut} of 20 watches were cut");

@@ -4,6 +4,7 @@ use lab::Cluster;
 
 use super::files::{alert_rules, items, parsed};
 use super::prometheus::Prometheus;
+use crate::admin::forwarding::{direct_watch_on, filter_source_addresses, start_direct};
 
 #[test]
 fn every_query_of_the_dashboard_has_data_with_the_labels_of_its_legend() {
@@ -69,4 +70,24 @@ fn the_alerts_read_metrics_that_exist_and_notice_real_faults() {
         prometheus.wait_for_result(&format!("ALERTS{{alertname='{alert}', {labels}}}"));
     }
     prometheus.wait_for_result("absent(ALERTS{alertname='KubehaBackendDown', backend!='cp2'})");
+}
+
+#[test]
+fn direct_connections_count_once_and_toward_no_limit_and_a_fallback_alerts() {
+    let cluster = start_direct(3, "maxConnections: 1");
+    let prometheus = Prometheus::start(&cluster.client_host);
+    let backup = &cluster.nodes[(cluster.holder() + 1) % 3];
+    let _watch = direct_watch_on(&cluster, backup);
+    let rules = alert_rules();
+    let near_limit = rules
+        .iter()
+        .find(|rule| rule["alert"] == "KubehaNearConnectionLimit");
+    prometheus.wait_for_result(&format!(
+        "sum(kubeha_backend_connections) == 1 and count(kubeha_forwarding_path{{path='direct'}} == 1) == 3 \
+         unless on () ({})",
+        near_limit.unwrap()["expr"].as_str().unwrap()
+    ));
+
+    filter_source_addresses(&cluster, backup);
+    prometheus.wait_for_result("ALERTS{alertname='KubehaDirectUnavailable'}");
 }
