@@ -1,5 +1,6 @@
 //! `kubeha-lb preflight` on hosts in the lab: each finding is caused, and a healthy node gets none.
 
+mod direct;
 mod endpoint;
 mod healthy;
 mod node;

@@ -38,6 +38,9 @@ pub enum Check {
     Firewalld,
     CgroupDriver,
     Cloud,
+    Direct,
+    DirectFirewall,
+    NetworkPlugin,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -55,7 +58,21 @@ pub struct Diagnostic {
     pub fix: String,
 }
 
+/// Worth knowing, and no problem.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Note {
+    pub check: Check,
+    pub message: String,
+}
+
 impl Check {
+    pub fn note(self, message: impl AsRef<str>) -> Note {
+        Note {
+            check: self,
+            message: printable(message.as_ref()),
+        }
+    }
+
     pub fn error(self, cause: impl AsRef<str>, fix: impl AsRef<str>) -> Diagnostic {
         self.diagnostic(Severity::Error, cause, fix)
     }
@@ -95,6 +112,7 @@ pub struct Summary {
     /// Errors first.
     #[serde(rename = "findings")]
     pub diagnostics: Vec<Diagnostic>,
+    pub notes: Vec<Note>,
 }
 
 impl Summary {
@@ -107,6 +125,7 @@ impl Summary {
             errors,
             warnings: diagnostics.len() - errors,
             diagnostics,
+            notes: Vec::new(),
         }
     }
 
@@ -119,18 +138,25 @@ impl Summary {
             let cause = format!("{}:{line}:{column}: {}", file.file, problem.cause);
             Check::Config.diagnostic(severity, cause, &problem.fix)
         });
-        Self::new(self.node, problems.chain(self.diagnostics).collect())
+        Self {
+            notes: self.notes,
+            ..Self::new(self.node, problems.chain(self.diagnostics).collect())
+        }
     }
 }
 
 impl fmt::Display for Summary {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let word = |value: serde_json::Value| value.as_str().unwrap_or_default().to_owned();
         for diagnostic in &self.diagnostics {
-            let word = |value: serde_json::Value| value.as_str().unwrap_or_default().to_owned();
             let severity = word(serde_json::json!(diagnostic.severity));
             let check = word(serde_json::json!(diagnostic.check));
             writeln!(formatter, "{severity}[{check}]: {}", diagnostic.cause)?;
             writeln!(formatter, "  fix: {}\n", diagnostic.fix)?;
+        }
+        for note in &self.notes {
+            let check = word(serde_json::json!(note.check));
+            writeln!(formatter, "note[{check}]: {}\n", note.message)?;
         }
         let node = self.node.as_deref().unwrap_or("this host");
         let count = |count: usize, what: &str| match count {

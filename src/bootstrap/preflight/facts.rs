@@ -23,6 +23,8 @@ pub struct Facts {
     pub daemon: Daemon,
     /// The VIP shares its port with this host's apiserver.
     pub intercepts: bool,
+    /// Absent unless this node would forward directly.
+    pub direct_trial: Option<DirectTrial>,
     pub busy_ports: Vec<BusyPort>,
     /// Absent where the link could not be used.
     pub capture: Option<Result<Capture, String>>,
@@ -44,6 +46,13 @@ pub enum Daemon {
     /// It answers, or its socket is there and we may not ask.
     Running,
     Failing(String),
+}
+
+/// What the kernel made of the rules for direct forwarding.
+pub enum DirectTrial {
+    Passed,
+    NotAllowed,
+    Refused(String),
 }
 
 pub struct BusyPort {
@@ -118,6 +127,8 @@ pub struct HostFiles {
     /// The zones that were edited, joined. Absent unless firewalld runs.
     pub firewalld_zones: Option<String>,
     pub dmi: Vec<String>,
+    pub has_calico_ebpf: bool,
+    pub has_cilium_host_routing: bool,
     /// Each with where it was found.
     pub environments: Vec<(&'static str, BTreeMap<String, String>)>,
     /// In DER.

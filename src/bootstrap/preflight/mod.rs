@@ -5,7 +5,7 @@ mod evaluate;
 mod facts;
 mod gather;
 
-pub use diagnostic::{Check, Diagnostic, Severity, Summary};
+pub use diagnostic::{Check, Diagnostic, Note, Severity, Summary};
 pub use facts::Daemon;
 
 use super::Root;
@@ -22,5 +22,8 @@ pub fn run(
     let facts = gather::gather(config, node, root, daemon)?;
     let name = facts.node.as_ref().ok().and_then(|node| node.as_ref());
     let name = name.map(|node| node.name.clone());
-    Ok(Summary::new(name, evaluate::evaluate(config, &facts)))
+    Ok(Summary {
+        notes: evaluate::notes(config, &facts),
+        ..Summary::new(name, evaluate::evaluate(config, &facts))
+    })
 }

@@ -2,9 +2,12 @@
 
 mod cgroups;
 mod cluster;
+mod direct;
 mod endpoint;
 mod node;
 mod preparation;
+
+pub use direct::notes;
 
 use super::Diagnostic;
 use super::facts::Facts;
@@ -15,6 +18,7 @@ pub fn evaluate(config: &Config, facts: &Facts) -> Vec<Diagnostic> {
     for evaluate in [
         node::evaluate,
         cluster::evaluate,
+        direct::evaluate,
         endpoint::evaluate,
         preparation::evaluate,
     ] {

@@ -91,6 +91,8 @@ pub fn read(config: &Config, root: &Root, link: Option<&Link>) -> HostFiles {
         ]
         .map(|name| file(&format!("/sys/class/dmi/id/{name}")))
         .into(),
+        has_calico_ebpf: has_calico_ebpf(root),
+        has_cilium_host_routing: has_cilium_host_routing(root),
         // sudo hides the variables that this file gives to every login.
         environments: vec![
             ("this shell", variables.collect()),
@@ -136,6 +138,26 @@ fn is_running(root: &Root, program: &str) -> bool {
     processes
         .iter()
         .any(|process| text(&process.join("comm")) == program)
+}
+
+/// Felix pins its own connection table only in that mode, under a name that ends in a version.
+/// Only root may look there, and most releases also make an interface.
+fn has_calico_ebpf(root: &Root) -> bool {
+    let is_table = |path: &PathBuf| {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        name.starts_with("cali_v4_ct") || name.starts_with("cali_v6_ct")
+    };
+    let pinned = entries(&root.join("/sys/fs/bpf/tc/globals"));
+    pinned.iter().any(is_table) || root.join("/sys/class/net/bpfin.cali").exists()
+}
+
+/// The agent writes out the settings in effect. Later releases keep this one in a section.
+fn has_cilium_host_routing(root: &Root) -> bool {
+    let file = text(&root.join("/run/cilium/state/agent-runtime-config.json"));
+    let settings: serde_json::Value = serde_json::from_str(&file).unwrap_or_default();
+    let sections = settings.as_object().into_iter().flat_map(|it| it.values());
+    let mut places = sections.chain([&settings]);
+    places.any(|place| place["EnableHostLegacyRouting"] == false)
 }
 
 fn modules(root: &Root, release: &str) -> BTreeSet<String> {

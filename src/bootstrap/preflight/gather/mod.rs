@@ -1,5 +1,6 @@
 //! Looks at the host and its network.
 
+mod direct;
 mod files;
 mod link;
 mod ports;
@@ -46,6 +47,8 @@ pub fn gather(
         daemon,
         busy_ports: ports::busy(config, intercepts, matches!(node, Ok(Some(_)))),
         intercepts,
+        direct_trial: (node.iter().flatten().next())
+            .and_then(|node| direct::try_rules(config, node)),
         host: files::read(config, root, link.iter().flatten().next()),
         capture: None,
         peers: Vec::new(),
@@ -173,11 +176,13 @@ async fn call_peers(config: &Config, me: Option<&Node>, secrets: Vec<Secret>) ->
 }
 
 async fn try_servers(config: &Config) -> anyhow::Result<Vec<Server>> {
-    let prober = Prober::new(&HealthCheck {
+    let handshake = HealthCheck {
         kind: CheckKind::Tls,
         timeout: SERVER_TIMEOUT,
         ..HealthCheck::default()
-    })?;
+    };
+    let for_backends = Prober::new(&handshake)?;
+    let for_endpoint = Prober::new(&handshake)?.through_the_holder(config.forwarding);
     let backends = (config.backends.iter()).map(|backend| {
         (
             format!("backend {}", backend.name),
@@ -191,7 +196,10 @@ async fn try_servers(config: &Config) -> anyhow::Result<Vec<Server>> {
     let probes = backends
         .chain(endpoint)
         .map(async |(label, address, is_endpoint)| Server {
-            handshake: prober.probe(&address).await,
+            handshake: match is_endpoint {
+                true => for_endpoint.probe(&address).await,
+                false => for_backends.probe(&address).await,
+            },
             label,
             address,
             is_endpoint,
