@@ -94,7 +94,7 @@ enum Command {
     Image(image::Args),
     /// Put the binary, config, image and static pod in place
     Install(install::Args),
-    /// Remove the static pod, and wait until the VIP is gone
+    /// Remove the static pod and the nftables tables, and wait until the VIP is gone
     Uninstall(uninstall::Args),
     /// Say what would make this node fail, and the fix
     Preflight(preflight::Args),

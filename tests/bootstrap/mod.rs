@@ -2,6 +2,7 @@
 //! tests/cluster runs them all for real.
 
 mod bad_input;
+mod direct;
 mod image;
 mod install;
 mod manifest;

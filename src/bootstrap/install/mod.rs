@@ -3,6 +3,7 @@
 mod report;
 mod runtime;
 mod staging;
+mod tables;
 mod uninstall;
 
 use std::fs;

@@ -11,10 +11,10 @@ use anyhow::ensure;
 
 use super::runtime::Runtime;
 use super::staging::failure;
-use super::{ARCHIVE, Action, BINARY, MANIFEST, Outcome, installed_image, stray_manifests};
+use super::{ARCHIVE, Action, BINARY, MANIFEST, Outcome, installed_image, stray_manifests, tables};
 use crate::bootstrap::Root;
 use crate::config::{self, Config};
-use crate::net::{self, Interception, Netlink};
+use crate::net::{self, Netlink};
 
 /// Longer than the lease of a VIP whose daemon was killed.
 const LEASE_WAIT: Duration = Duration::from_secs(5);
@@ -44,10 +44,13 @@ pub fn uninstall(config: &Config, options: &UninstallOptions) -> anyhow::Result<
              stops the pod, or stop whatever else runs kubeha-lb, then repeat this",
             config::Period(options.timeout)
         );
-        clear_network(config, &mut outcome)?;
+        tables::remove(config, &mut outcome)?;
+        clear_vips(config, &mut outcome)?;
         for runtime in Runtime::present(config.kubeadm.cri_socket.as_deref()) {
             image.iter().for_each(|image| runtime.unpin(image));
         }
+    } else if root.is_host() {
+        tables::foresee(&mut outcome);
     }
     remove(&root.join(ARCHIVE), &mut outcome)?;
     if options.purge {
@@ -71,10 +74,7 @@ fn remove(path: &Path, outcome: &mut Outcome) -> anyhow::Result<()> {
 }
 
 /// A daemon that ends in good order has done this itself. One that was killed has not.
-fn clear_network(config: &Config, outcome: &mut Outcome) -> anyhow::Result<()> {
-    if Interception::remove()? {
-        outcome.record("the nftables table", Action::Remove);
-    }
+fn clear_vips(config: &Config, outcome: &mut Outcome) -> anyhow::Result<()> {
     // Our VIP is a lease, and expires. One that stays is another program's, as when keepalived
     // has taken over in a rollback, and deleting it would cut off the cluster.
     let is_here = |ip: IpAddr| net::local_addresses().is_ok_and(|local| local.contains(&ip));
