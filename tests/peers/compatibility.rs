@@ -5,8 +5,8 @@ use base64::Engine;
 use kubeha_lb::config::Secret;
 use kubeha_lb::model::ClientUpdate;
 use kubeha_lb::model::{
-    AdminState, BackendView, Capacity, ClientConnection, Health, NodeView, Override, Role,
-    StickEntry,
+    AdminState, BackendView, Capacity, ClientConnection, DirectMessage, DirectView, Health,
+    NodeView, Override, Role, StickEntry,
 };
 use kubeha_lb::peers::wire::{self, Frame};
 use kubeha_lb::peers::{Event, Keys, Message};
@@ -90,6 +90,30 @@ fn recorded_events() -> Vec<Event> {
     ];
     let mut events = vec![up("cp99"), Event::View(peer("cp99"), view)];
     events.extend(messages.map(|message| from("cp99", message)));
+
+    let blocked_clients = ["198.51.100.9", "2001:db8::9"].map(|ip| ip.parse().unwrap());
+    let view = NodeView {
+        priority: 100,
+        version: "0.1.0".into(),
+        direct: Some(DirectView {
+            blocked_clients: blocked_clients.into(),
+            ..DirectView::default()
+        }),
+        ..NodeView::default()
+    };
+    let four = connection("198.51.100.8:40002", "192.0.2.100:8443");
+    let six = connection("[2001:db8::8]:40003", "[2001:db8::100]:8443");
+    let messages = [
+        DirectMessage::Clients(ClientUpdate {
+            replace: true,
+            opened: vec![four],
+            closed: vec![six],
+        }),
+        DirectMessage::Query(vec![four, six]),
+        DirectMessage::Denial(vec![six]),
+    ];
+    events.push(Event::View(peer("cp99"), view));
+    events.extend(messages.map(|message| from("cp99", Message::Direct(message))));
     events.push(down("cp99", false));
     events
 }

@@ -1,6 +1,6 @@
 use kubeha_lb::config;
 use kubeha_lb::model::ClientUpdate;
-use kubeha_lb::model::{Channel, NodeView, Role};
+use kubeha_lb::model::{Channel, DirectMessage, NodeView, Role};
 use kubeha_lb::peers::{self, Event, Listener, Message, Peers};
 use tokio::sync::mpsc;
 
@@ -109,6 +109,42 @@ async fn full_tables_arrive_whole_and_an_urgent_message_overtakes_them() {
     assert!(got_table == table && got_opened == opened && got_closed == closed);
     let waited_behind = answered_at.unwrap() - asked_at.unwrap();
     assert!(waited_behind < 12_000, "{waited_behind} entries");
+}
+
+#[tokio::test]
+async fn a_long_direct_list_arrives_whole_and_before_the_change_that_follows_it() {
+    let lan = Lan::new();
+    let (cp11, mut cp12) = lan.pair().await;
+    let direct = |update| Message::Direct(DirectMessage::Clients(update));
+    // Several times what one frame can hold.
+    let list = ClientUpdate {
+        replace: true,
+        opened: connections(0..50_000),
+        closed: connections(100..400),
+    };
+    let change = ClientUpdate {
+        closed: connections(49_999..50_000),
+        ..ClientUpdate::default()
+    };
+    cp11.peers.broadcast(direct(list.clone()));
+    cp11.peers.broadcast(direct(change.clone()));
+
+    let mut got = ClientUpdate::default();
+    while got.closed.len() < list.closed.len() {
+        let Event::Message(_, Message::Direct(DirectMessage::Clients(piece))) = cp12.next().await
+        else {
+            panic!("a piece came as another kind of message");
+        };
+        assert_eq!(
+            piece.replace,
+            got.opened.is_empty(),
+            "only the first replaces"
+        );
+        got.opened.extend(piece.opened);
+        got.closed.extend(piece.closed);
+    }
+    assert!(got.opened == list.opened && got.closed == list.closed);
+    assert_eq!(cp12.next().await, from("cp11", direct(change)));
 }
 
 #[tokio::test]
