@@ -88,7 +88,7 @@ fn after_a_clean_stop_a_dry_run_names_the_table_and_a_real_one_removes_it() {
 }
 
 #[test]
-fn after_a_kill_both_tables_go_though_the_config_now_says_relay() {
+fn after_a_kill_every_table_goes_though_the_config_now_says_relay() {
     let (cluster, _watch) = with_a_watch(Cluster::builder(2).yaml("port: 6443"), "1");
     let node = &cluster.nodes[0];
     node.process().kill();
@@ -98,7 +98,9 @@ fn after_a_kill_both_tables_go_though_the_config_now_says_relay() {
         outcome["items"].as_array().unwrap().clone()
     };
     let foreseen = items(&["--output", "json", "--dry-run"]);
-    assert_eq!(foreseen.len(), 2, "{foreseen:?}");
+    let tables = node.host.nft("list tables");
+    assert_has(&tables, &["table inet kubeha_lb", "table ip kubeha_lb"]);
+    assert_eq!(foreseen.len(), tables.lines().count(), "{foreseen:?}");
     assert_eq!(items(&["--output", "json"]), foreseen);
     assert_nothing_is_left(&cluster, "1");
 }

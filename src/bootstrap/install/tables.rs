@@ -84,7 +84,7 @@ pub fn foresee(outcome: &mut Outcome) {
 
 fn list() -> io::Result<Vec<Table>> {
     let all = Nftables::open().and_then(|nftables| {
-        let families = [Family::Inet, Family::Ip, Family::Ip6];
+        let families = [Family::Inet, Family::Netdev, Family::Ip, Family::Ip6];
         let tables = families.into_iter().map(|family| nftables.tables(family));
         Ok(tables.collect::<io::Result<Vec<_>>>()?.concat())
     });
@@ -100,7 +100,7 @@ fn list() -> io::Result<Vec<Table>> {
 fn service(table: &Table) -> Option<SocketAddr> {
     let rest = table.name.strip_prefix(NAME)?.strip_prefix('_')?;
     let (vip, port) = rest.rsplit_once('_')?;
-    let separator = if table.family == Family::Ip { "." } else { ":" };
-    let vip = vip.replace('_', separator).parse().ok()?;
+    let with = |separator| vip.replace('_', separator).parse().ok();
+    let vip = with(".").or_else(|| with(":"))?;
     Some(SocketAddr::new(vip, port.parse().ok()?))
 }
