@@ -46,6 +46,8 @@ pub struct Overview<'a> {
     pub holder: Option<Holder<'a>>,
     /// Absent where the relay is all that was asked for.
     pub forwarding: Option<ForwardingNote>,
+    /// This node's direct connections, while new ones take the relay.
+    pub still_direct: u64,
     /// This node first.
     pub nodes: Vec<NodeRow>,
     pub backends: Vec<BackendRow<'a>>,
@@ -103,6 +105,10 @@ impl<'a> Overview<'a> {
             endpoints: endpoints.collect::<Vec<_>>().join(", "),
             holder: Holder::of(status),
             forwarding: forwarding_note(status),
+            still_direct: match status.forwarding.path {
+                Forwarding::Relay => status.forwarding.direct_connections,
+                Forwarding::Direct => 0,
+            },
             nodes: [local_row(status)].into_iter().chain(peers).collect(),
             usable: usable(status),
             connections: backends.iter().map(|row| row.connections).sum(),

@@ -82,6 +82,10 @@ pub fn render(overview: &Overview, styler: Styler) -> String {
         text += &styler.write(note.tone, &status.forwarding.path.to_string());
         text += &plain(format!(", because {}", note.reason));
     }
+    if overview.still_direct > 0 {
+        let open = words::counted(overview.still_direct, "direct connection");
+        text += &plain(format!("Still open here: {open}"));
+    }
     if status.frontend.rebalance_remaining > 0 {
         let remaining = words::counted(status.frontend.rebalance_remaining, "connection");
         text += &plain(format!("Rebalancing: {remaining} left to close here"));

@@ -61,7 +61,7 @@ fn status_and_the_metrics_say_which_path_is_in_use_and_why() {
     let cluster = start_direct(2, "{}");
     let holder = &cluster.nodes[cluster.holder()];
     let backup = &cluster.nodes[1 - cluster.holder()];
-    let _watch = direct_watch_on(&cluster, backup);
+    let watch = direct_watch_on(&cluster, backup);
     let text = wait_for_status(holder, "Forwarding: direct, because ");
     assert_has(&text, "VIP 192.0.2.100:8443 on eth0; ");
     wait_for_metrics(
@@ -90,6 +90,11 @@ fn status_and_the_metrics_say_which_path_is_in_use_and_why() {
     );
     let text = wait_for_status(backup, "on eth0, by relay; ");
     assert!(!text.contains("Forwarding"), "{text}");
+    assert_has(&text, "Still open here: 1 direct connection\n");
+    drop(watch);
+    eventually("status mentions it no more", || {
+        !backup.cli(&["status"]).success().contains("Still open")
+    });
 }
 
 /// Lets `node` send nothing from the VIP, as a switch that filters source addresses does.
