@@ -128,7 +128,8 @@ impl Interception {
 
     /// Whether `br_netfilter` has put its hooks in. It does so with the first bridge, for good.
     fn bridges_are_filtered(&self) -> bool {
-        Path::new("/proc/sys/net/bridge").exists() && self.links.has_bridge().unwrap_or(false)
+        Path::new("/proc/sys/net/bridge").exists()
+            && self.links.bridges().is_ok_and(|all| !all.is_empty())
     }
 
     fn batch(&self, covers_bridges: bool, is_beside_direct: bool) -> Batch<'_> {

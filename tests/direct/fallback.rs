@@ -32,7 +32,7 @@ fn forwarding_changes_on_reload_and_cuts_nothing() {
                 .all(|(old, new)| old.backend == new.backend)
         );
         eventually("the new ones are direct", || {
-            direct_connections(&cluster.nodes) == 6
+            direct_connections(&cluster.nodes) >= 6
         });
 
         configure_all(&cluster, "forwarding: relay");

@@ -6,6 +6,7 @@ use kubeha_lb::model::Forwarding;
 use lab::{Cluster, Host, VIP, VIP6, eventually};
 
 use super::support::*;
+use crate::admin::tell;
 use crate::failover::support::RESET_LIMIT;
 use crate::net::interception::pod_behind;
 
@@ -103,7 +104,7 @@ fn pods_on_the_masters_outlive_a_move_and_are_drained() {
             assert!(watches.iter_mut().all(lab::Watch::echoes));
         }
         let backend = watches[0].backend.clone();
-        crate::admin::tell(
+        tell(
             &cluster.nodes[0].socket(),
             &format!("shutdown sessions server kubeha-lb/{backend}\n"),
         );
@@ -193,6 +194,14 @@ fn outlive_a_move_and_a_power_cut(cluster: &Cluster) {
     cluster.nodes[holder].host.cut();
     crowd.expect_resets(|one| one.watch.backend == cluster.nodes[holder].name());
     crowd.assert_all_survive("the power cut");
+
+    let successor = cluster.successor(holder);
+    let backup = &cluster.nodes[3 - holder - successor];
+    tell(
+        &backup.socket(),
+        &format!("shutdown sessions server kubeha-lb/{}\n", backup.name()),
+    );
+    crowd.expect_resets(|one| one.watch.backend == backup.name());
 }
 
 #[test]

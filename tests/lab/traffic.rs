@@ -46,7 +46,7 @@ impl Traffic {
     /// As `start`, with several clients that take turns.
     #[track_caller]
     pub fn among(clients: Vec<Client>, server: SocketAddr) -> Self {
-        Self::start_with(clients, server, BACK_OFF / 10)
+        Self::start_with(clients, server, BACK_OFF)
     }
 
     /// As `start`, with no such delay, for measurements.

@@ -30,6 +30,7 @@ pub fn try_rules(service: SocketAddr, node: IpAddr) -> io::Result<()> {
             services: vec![service],
             interface: "lo".into(),
             link_index: None,
+            bridge_mac: None,
             choice: Some(Choice {
                 method,
                 slots: vec![node.address],

@@ -9,7 +9,7 @@ use super::dial::Dialled;
 use super::host::Reach;
 use super::settings::{Node, Peer, Settings};
 use crate::model::PathCause;
-use crate::net::LinkAddress;
+use crate::net::{LinkAddress, Mac};
 use crate::pool::{BackendId, Method, Offer, Target};
 
 /// All that one family's rules depend on. They are written again whenever it changes.
@@ -19,6 +19,8 @@ pub struct Plan {
     pub interface: String,
     /// The interface's index, if it exists.
     pub link_index: Option<u32>,
+    /// Its hardware address, if it is a bridge.
+    pub bridge_mac: Option<Mac>,
     /// This node first.
     pub nodes: Vec<PlannedNode>,
     /// `None` sends new connections to the relay.

@@ -99,7 +99,7 @@ impl Netlink {
         links.doing("list the network interfaces")
     }
 
-    pub(super) fn has_bridge(&self) -> Result<bool> {
+    pub fn bridges(&self) -> Result<Vec<Link>> {
         let mut message = LinkMessage::default();
         let kind = LinkAttribute::LinkInfo(vec![LinkInfo::Kind(InfoKind::Bridge)]);
         message.attributes.push(kind);
@@ -107,9 +107,9 @@ impl Netlink {
         let bridges = self.0.list(libc::RTM_GETLINK, &encode(&message), |body| {
             let attributes = body.get(message.header.buffer_len()..)?;
             let info = attribute(attributes, libc::IFLA_LINKINFO)?;
-            (attribute(info, libc::IFLA_INFO_KIND)? == b"bridge\0").then_some(())
+            (attribute(info, libc::IFLA_INFO_KIND)? == b"bridge\0").then(|| Link::decode(body))?
         });
-        Ok(!bridges.doing("list the bridges")?.is_empty())
+        bridges.doing("list the bridges")
     }
 
     /// Fails with [`Error::NoSuchInterface`] if there is none.

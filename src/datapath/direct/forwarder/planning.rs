@@ -58,7 +58,12 @@ impl Forwarder {
             .as_ref()
             .and_then(|link| self.links.addresses_on(link).ok());
         let subnets = subnets.unwrap_or_default();
+        let bridges = self.links.bridges().unwrap_or_default();
         let plan = Plan {
+            bridge_mac: bridges
+                .iter()
+                .find(|one| Some(*one) == link.as_ref())
+                .and_then(|bridge| bridge.mac),
             link_index: link.map(|link| link.index),
             services: self.services.clone(),
             interface: context.settings.interface.clone(),

@@ -53,8 +53,18 @@ impl Builder<'_> {
         answer.push(rule().drop());
         let note = [(markers::LISTENING, LISTENING), (markers::CLOSED, CLOSED)]
             .map(|(ttl, set)| rule().if_ttl(ttl).refresh_in(set, PORT).drop());
+        // On a bridge, the kernel sends a reset back the way that the packet came, which may be
+        // through this node.
+        let reset = rule()
+            .if_flags(RST, RST)
+            .if_from_interface(&self.plan.interface)
+            .unless_to_local();
+        let from_vip = note
+            .into_iter()
+            .chain([reset.dup_to_destination()])
+            .collect();
         self.chain("answer_probe", answer);
-        self.chain("note_answer", note.into());
+        self.chain("from_vip", from_vip);
     }
 
     fn add_output(&mut self) {

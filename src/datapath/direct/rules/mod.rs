@@ -70,6 +70,18 @@ impl Builder<'_> {
         });
     }
 
+    /// With `br_netfilter`, prerouting also sees the frames that a bridge only passes on. A switch
+    /// floods those for a host that has died, and this node must not answer in its place.
+    fn skip_bridged_frames(&self) -> Vec<Rule> {
+        let skip = |mac| {
+            self.rule()
+                .if_from_interface(&self.plan.interface)
+                .unless_to_mac(mac)
+                .accept()
+        };
+        Vec::from_iter(self.plan.bridge_mac.map(skip))
+    }
+
     /// The rules that give a new connection a node, and go to that node's chain `PREFIX_NODE`.
     fn choose(&mut self, prefix: &str, choice: &Choice, slots: &[IpAddr]) -> Vec<Rule> {
         let keepers = self

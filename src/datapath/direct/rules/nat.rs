@@ -23,7 +23,8 @@ impl Builder<'_> {
         let plan = self.plan;
         let me = plan.me();
         let own_server = me.port.map(|port| SocketAddr::new(me.address, port));
-        let [mut prerouting, mut output, mut input, mut postrouting] = [const { Vec::new() }; 4];
+        let mut prerouting = self.skip_bridged_frames();
+        let [mut output, mut input, mut postrouting] = [const { Vec::new() }; 3];
         for service in &plan.services {
             let opening = || self.rule().if_toward(*service).if_opening();
             prerouting.extend(own_server.map(|server| dnat(opening().if_ttl(STEERED), server)));

@@ -14,7 +14,7 @@ const PRIORITY: i32 = libc::NF_IP_PRI_MANGLE - 10;
 
 impl Builder<'_> {
     pub(super) fn add_steering(&mut self) {
-        let mut rules = Vec::new();
+        let mut rules = self.skip_bridged_frames();
         for service in &self.plan.services {
             rules.push(self.rule().if_toward(*service).goto("steer"));
             rules.push(self.rule().if_to(service.ip()).if_too_big().goto("too_big"));
@@ -22,7 +22,7 @@ impl Builder<'_> {
                 self.rule()
                     .if_from(service.ip())
                     .if_from_port(service.port())
-                    .goto("note_answer"),
+                    .goto("from_vip"),
             );
         }
         self.base_chain(

@@ -7,8 +7,8 @@ use libc::{NFT_CMP_EQ, NFT_CMP_NEQ};
 
 use super::{FIRST, Field, NETWORK, Rule, TRANSPORT};
 use crate::net::attributes::Attributes;
-use crate::net::ip;
 use crate::net::nftables::Family;
+use crate::net::{Mac, ip};
 
 impl Rule {
     /// A rule for packets of `ip`'s family, in a table of that family.
@@ -156,12 +156,29 @@ impl Rule {
             .equals(&[libc::PACKET_HOST])
     }
 
+    /// `iifname NAME`
+    pub fn if_from_interface(self, name: &str) -> Self {
+        self.compare_interface(name, NFT_CMP_EQ)
+    }
+
     /// `iifname != NAME`
     pub fn unless_from_interface(self, name: &str) -> Self {
-        let mut padded = name.as_bytes().to_vec();
-        padded.resize(libc::IFNAMSIZ, 0);
-        self.load_meta(libc::NFT_META_IIFNAME)
-            .compare(NFT_CMP_NEQ, &padded)
+        self.compare_interface(name, NFT_CMP_NEQ)
+    }
+
+    /// `ether daddr != MAC`
+    pub fn unless_to_mac(self, mac: Mac) -> Self {
+        let is_ethernet = self
+            .load_meta(libc::NFT_META_IIFTYPE)
+            .equals(&libc::ARPHRD_ETHER.to_ne_bytes());
+        is_ethernet
+            .load_bytes(FIRST, libc::NFT_PAYLOAD_LL_HEADER, 0, 6)
+            .compare(NFT_CMP_NEQ, &mac)
+    }
+
+    /// `fib daddr type != local`
+    pub fn unless_to_local(self) -> Self {
+        self.compare_with_local(2, NFT_CMP_NEQ) // FIB_F_DADDR
     }
 
     /// `fib daddr type local`

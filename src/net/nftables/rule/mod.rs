@@ -150,6 +150,13 @@ impl Rule {
             .compare(operator, &u32::from(libc::RTN_LOCAL).to_ne_bytes())
     }
 
+    fn compare_interface(self, name: &str, operator: i32) -> Self {
+        let mut padded = name.as_bytes().to_vec();
+        padded.resize(libc::IFNAMSIZ, 0);
+        self.load_meta(libc::NFT_META_IIFNAME)
+            .compare(operator, &padded)
+    }
+
     fn compare_bits(self, bits: u32, operator: i32) -> Self {
         self.mask(&bits.to_ne_bytes(), &[0; 4])
             .compare(operator, &[0; 4])

@@ -84,6 +84,12 @@ impl Rule {
             .then("dup", dup)
     }
 
+    /// `dup to ip daddr`
+    pub fn dup_to_destination(self) -> Self {
+        let dup = Attributes::default().number(1, FIRST); // DUP_SREG_ADDR
+        self.load(&[Field::Destination]).then("dup", dup)
+    }
+
     /// `fwd ip to NEIGHBOUR device INDEX`. The TTL is lowered by one.
     pub fn forward_to(self, neighbour: IpAddr, link_index: u32) -> Self {
         let fwd = Attributes::default()
