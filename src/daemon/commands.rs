@@ -99,14 +99,16 @@ impl Daemon {
             self.api.pool.rebalance(Instant::now()),
             self.config().rebalance.rate,
         );
-        match (surplus, self.role()) {
-            (0, None | Some(Role::Holder)) => {
-                "connections are already even; nothing to close".into()
+        // A backup has no counts of its own to go by, unless it forwards directly.
+        let knows_counts =
+            self.api.direct.has_rules() || self.role().is_none_or(|role| role == Role::Holder);
+        let reach = self.reach();
+        match (surplus, knows_counts) {
+            (0, true) => "connections are already even; nothing to close".into(),
+            (0, false) => format!("closing surplus connections at {rate} a second {reach}"),
+            _ if self.api.direct.has_rules() => {
+                format!("closing {surplus} surplus connections at {rate} a second {reach}")
             }
-            (0, _) => format!(
-                "closing surplus connections at {rate} a second {}",
-                self.reach()
-            ),
             _ => format!("closing {surplus} surplus connections at {rate} a second"),
         }
     }

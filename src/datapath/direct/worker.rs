@@ -26,7 +26,7 @@ const STICK_INTERVAL: Duration = Duration::from_millis(100);
 /// The time for a moved client's stick entry to reach the holder's kernel, before it reconnects.
 const MOVE_TIME: Duration = Duration::from_millis(300);
 /// A path is logged once it has lasted this long, which the steps of a start don't.
-const LOG_DELAY: Duration = Duration::from_millis(200);
+const LOG_DELAY: Duration = Duration::from_millis(1500);
 const OPEN_RETRY: Duration = Duration::from_secs(10);
 const CONNECTIONS_PER_QUERY: usize = 256;
 
@@ -386,7 +386,7 @@ impl Worker {
             self.changed = now;
             self.state.send_replace(state.clone());
         }
-        let is_settled = now >= self.changed + LOG_DELAY || !has_rules;
+        let is_settled = now >= self.changed + LOG_DELAY || !has_rules || state.alarm.is_some();
         if is_settled
             && (self.logged.path, self.logged.cause) != (state.status.path, state.status.cause)
         {
