@@ -51,6 +51,10 @@ async fn dial_node(
                 _ = setups.changed() => return,
             }
         }
+        // A wait may end for another reason just as the settings change.
+        if setups.has_changed().unwrap_or(true) {
+            return;
+        }
         let started = Instant::now();
         let outcome = Box::pin(attempt(&node, &setup, &shared)).await;
         let pause = match outcome {
