@@ -47,14 +47,17 @@ pub fn try_rules(service: SocketAddr, node: IpAddr) -> io::Result<()> {
 
 /// Why the rules could not be put in, with the fix.
 pub fn refusal(error: &io::Error) -> String {
-    let is_unsupported = error
-        .raw_os_error()
-        .is_some_and(|code| UNSUPPORTED.contains(&code));
-    let fix = match is_unsupported {
-        true => {
-            "they need Linux 5.11 or later, with the modules nf_conntrack_netlink, nft_ct, nft_nat, nft_chain_nat, nft_numgen, nft_hash, nft_socket, and nft_dup, nft_fib and nft_reject for the VIP's family; load those, or set `forwarding: relay`"
+    let fix = match error.raw_os_error() {
+        Some(code) if UNSUPPORTED.contains(&code) => {
+            "they need Linux 5.11 or later, with the modules nf_conntrack_netlink, nft_ct, nft_nat, \
+             nft_chain_nat, nft_numgen, nft_hash, nft_socket, and nft_dup, nft_fib and nft_reject \
+             for the VIP's family; load those, or set `forwarding: relay`"
         }
-        false => "remove the cause, or set `forwarding: relay`",
+        Some(libc::EPERM) => {
+            "they need NET_ADMIN, and some kernels let no user namespace rewrite packets, as on a \
+             rootless node or in an unprivileged container; set `forwarding: relay` there"
+        }
+        _ => "remove the cause, or set `forwarding: relay`",
     };
     format!("the kernel refuses the rules for direct forwarding: {error}; {fix}")
 }
