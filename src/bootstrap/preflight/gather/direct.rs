@@ -1,6 +1,6 @@
 //! Finds out whether the kernel takes the rules for direct forwarding.
 
-use std::io::ErrorKind;
+use rustix::thread::{CapabilitySet, capabilities};
 
 use crate::bootstrap::preflight::facts::DirectTrial;
 use crate::config::{Config, Node};
@@ -23,7 +23,12 @@ pub fn try_rules(config: &Config, node: &Node) -> Option<DirectTrial> {
     let trials = [true, false].into_iter().filter_map(try_family);
     Some(match trials.reduce(Result::and)? {
         Ok(()) => DirectTrial::Passed,
-        Err(error) if error.kind() == ErrorKind::PermissionDenied => DirectTrial::NotAllowed,
+        Err(_) if lacks_net_admin() => DirectTrial::NotAllowed,
         Err(error) => DirectTrial::Refused(direct::refusal(&error)),
     })
+}
+
+/// The error does not tell: some kernels refuse a user namespace with the same one.
+fn lacks_net_admin() -> bool {
+    capabilities(None).is_ok_and(|sets| !sets.effective.contains(CapabilitySet::NET_ADMIN))
 }
