@@ -4,6 +4,7 @@
 use std::io;
 use std::net::Ipv6Addr;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::time::Duration;
 
 use libc::c_int;
 use tokio::io::Interest;
@@ -55,10 +56,15 @@ pub(crate) fn register<T: AsRawFd + Into<OwnedFd>>(source: T) -> io::Result<Asyn
     Ok(unsafe { AsyncFd::register_with_interest(source, Interest::READABLE) }?)
 }
 
-/// Sets `SO_RCVLOWAT`: a socket with fewer bytes waiting does not count as readable.
-pub(crate) fn set_receive_low_water(socket: impl AsFd, bytes: usize) -> io::Result<()> {
-    let bytes = c_int::try_from(bytes).unwrap_or(c_int::MAX);
-    set_option(socket, libc::SOL_SOCKET, libc::SO_RCVLOWAT, bytes)
+/// The shortest round trip that a TCP socket has lately seen.
+pub(crate) fn least_round_trip(socket: impl AsFd) -> io::Result<Duration> {
+    // SAFETY: it is a plain C struct, for which all zeroes is a valid value.
+    let mut info: libc::tcp_info = unsafe { std::mem::zeroed() };
+    let (socket, mut length) = (socket.as_fd().as_raw_fd(), size_of_val(&info) as _);
+    let (level, into) = (libc::IPPROTO_TCP, (&raw mut info).cast());
+    // SAFETY: the pointer and the length describe `info`, which outlives the call.
+    let result = unsafe { libc::getsockopt(socket, level, libc::TCP_INFO, into, &mut length) };
+    checked(result as isize).map(|_| Duration::from_micros(info.tcpi_min_rtt.into()))
 }
 
 /// Binds an `AF_PACKET` socket to one interface and one EtherType.

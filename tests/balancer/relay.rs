@@ -214,6 +214,45 @@ fn stalled_readers_hold_few_pipes_block_nobody_and_give_them_back() {
     });
 }
 
+/// The kernel's memory for the queues of the relay's own sockets.
+fn socket_bytes(rig: &Rig) -> usize {
+    let filter = "sport = :8443 or dport = :6443";
+    let sockets = rig
+        .host()
+        .exec("ss", &["-tnm", "state", "established", filter]);
+    let size = |field: &str| field.strip_prefix(['r', 'w'])?.parse::<usize>().ok();
+    sockets.split(['(', ',']).filter_map(size).sum()
+}
+
+#[test]
+fn a_stalled_reader_pins_under_a_mebibyte_of_socket_buffers_however_fast_it_was() {
+    const READERS: usize = 10;
+    const FAST_BYTES: u64 = 8 << 20;
+    let wire = Wire::new();
+    for setting in ["ipv4/tcp_rmem", "ipv4/tcp_wmem"] {
+        wire.rig.host().sysctl(setting, "4096 131072 8388608");
+    }
+    let stall = |index| {
+        let (client, backend) = wire.pair();
+        let (reader, mut writer) = match index % 2 {
+            0 => (client, backend),
+            _ => (backend, client),
+        };
+        thread::scope(|scope| {
+            scope.spawn(|| writer.write_all(&vec![7; FAST_BYTES as usize]).unwrap());
+            let read = std::io::copy(&mut (&reader).take(FAST_BYTES), &mut std::io::sink());
+            assert_eq!(read.unwrap(), FAST_BYTES);
+        });
+        let patience = Some(Duration::from_millis(100));
+        writer.set_write_timeout(patience).unwrap();
+        while writer.write(&[7; 1 << 20]).is_ok() {}
+        (reader, writer)
+    };
+    let _stalled: Vec<_> = (0..READERS).map(stall).collect();
+    let pinned = socket_bytes(&wire.rig);
+    assert!((1..READERS << 20).contains(&pinned), "{pinned} bytes");
+}
+
 #[test]
 fn both_of_a_lasting_connections_sockets_get_keepalive() {
     let rig = Rig::start(1, &[RARE_CHECKS]);

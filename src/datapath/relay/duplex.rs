@@ -8,7 +8,6 @@ use super::context::{Context, Leg};
 use super::dial::Attempt;
 use super::ending::{Ending, Need};
 use super::flow::Flow;
-use super::gather::{Gathering, Pace};
 use super::listeners::KEEPALIVE;
 use super::side::Side;
 use crate::datapath::access_log::Served;
@@ -21,8 +20,6 @@ pub(super) struct Duplex {
     pub last_active: Instant,
     to_backend: Flow,
     from_backend: Flow,
-    /// Only replies gather: an apiserver lets a request's body come 256 KiB at a time.
-    replies: Gathering,
     first_close: Option<Ending>,
     has_keepalive: bool,
 }
@@ -36,7 +33,6 @@ impl Duplex {
             last_active: now,
             to_backend: Flow::default(),
             from_backend: Flow::default(),
-            replies: Gathering::new(now),
             first_close: None,
             has_keepalive: false,
         }
@@ -51,7 +47,7 @@ impl Duplex {
             _ if has_more => Need::AnotherTurn,
             (true, _) => Need::End(Ending::ClientReset),
             (_, true) => Need::End(Ending::BackendReset),
-            _ => self.replies.deadline().map_or(Need::Events, Need::WakeAt),
+            _ => Need::Events,
         }
     }
 
@@ -74,8 +70,6 @@ impl Duplex {
     /// Moves what it can both ways. Returns whether there is more to move at once.
     fn pump(&mut self, client: &mut Side, scratch: &mut [u8], context: &Context) -> bool {
         let (backend, traffic, now) = (&mut self.backend, &self.target.traffic, context.now);
-        // No event tells of the last bytes to gather.
-        backend.readable |= self.replies.deadline().is_some_and(|due| due <= now);
         let mut has_more = false;
         let mut pump = |flow: &mut Flow, from: &mut Side, to: &mut Side, total: &AtomicU64| {
             let before = flow.bytes;
@@ -85,23 +79,15 @@ impl Duplex {
                 total.fetch_add(moved, Relaxed);
                 self.last_active = now;
             }
-            moved as usize
         };
         // Both run even after a failure, to pass on what was received before it.
         pump(&mut self.to_backend, client, backend, &traffic.to_backend);
-        let replied = pump(
+        pump(
             &mut self.from_backend,
             backend,
             client,
             &traffic.from_backend,
         );
-        if let Some(pace) = self.replies.count(replied, now) {
-            backend.set_pace(pace);
-            // Before Linux 4.18, no event tells of bytes that came just before this change.
-            if pace == Pace::Prompt {
-                (backend.readable, has_more) = (true, true);
-            }
-        }
         has_more
     }
 

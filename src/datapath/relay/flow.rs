@@ -3,6 +3,7 @@
 use rustix::net::{RecvFlags, SendFlags, Shutdown, recv, send, shutdown};
 use rustix::pipe::{SpliceFlags, splice};
 
+use super::buffers;
 use super::pipes::Pipe;
 use super::shared::Shared;
 use super::side::Side;
@@ -11,9 +12,8 @@ use super::side::Side;
 pub(super) const SCRATCH_BYTES: usize = 32 << 10;
 /// Below this, copying is cheaper than splicing.
 const BULK_BYTES: usize = 16 << 10;
-/// The most that one splice takes, and so that a slow reader can leave in a pipe. A pipe's size
-/// counts pieces, so it holds this much when they are larger than a page.
-const SPLICE_BYTES: usize = 4 << 20;
+/// The most that one splice takes, and so that a slow reader can leave in a pipe.
+const SPLICE_BYTES: usize = 512 << 10;
 /// A flow that has moved this much lets the others have their turn.
 const TURN_BYTES: usize = 256 << 10;
 
@@ -38,6 +38,7 @@ enum Stage {
 pub(super) struct Flow {
     held: Option<Held>,
     stage: Stage,
+    is_bounded: bool,
     /// Bytes delivered.
     pub bytes: u64,
 }
@@ -55,6 +56,10 @@ impl Flow {
         while self.flush(to, shared) && from.readable && !self.is_finished() {
             if moved >= TURN_BYTES {
                 return true;
+            }
+            if self.bytes >= buffers::BOUND_AFTER && !std::mem::replace(&mut self.is_bounded, true)
+            {
+                buffers::bound(&from.socket, &to.socket);
             }
             let splices = self.stage == Stage::Splicing && !from.had_urgent_data;
             moved += match splices.then(|| shared.pipes.borrow(&shared.descriptors)) {

@@ -5,6 +5,7 @@
 //! accepts. Every decision is the pool's.
 
 mod acceptor;
+mod buffers;
 mod client;
 mod connection;
 mod context;
@@ -14,7 +15,6 @@ mod dial;
 mod duplex;
 mod ending;
 mod flow;
-mod gather;
 mod housekeeping;
 mod listeners;
 mod pipes;

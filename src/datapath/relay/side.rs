@@ -4,12 +4,6 @@ use rustix::event::epoll::EventFlags;
 use rustix::io::Errno;
 use socket2::Socket;
 
-use super::gather::Pace;
-use crate::sys;
-
-/// The kernel tells of gathered bytes once there are this many.
-const GATHERED_BYTES: usize = 1 << 20;
-
 /// A socket, and what edge-triggered events have told of it.
 pub(super) struct Side {
     pub socket: Socket,
@@ -46,14 +40,6 @@ impl Side {
         self.hung_up |= events.contains(EventFlags::RDHUP);
         self.had_urgent_data |= events.contains(EventFlags::PRI);
         self.failed |= events.contains(EventFlags::ERR);
-    }
-
-    pub fn set_pace(&mut self, pace: Pace) {
-        let low_water = match pace {
-            Pace::Prompt => 1,
-            Pace::Gathered => GATHERED_BYTES,
-        };
-        self.failed |= sys::set_receive_low_water(&self.socket, low_water).is_err();
     }
 
     /// `None` if the call would block or has failed.
