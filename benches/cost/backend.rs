@@ -1,13 +1,13 @@
 //! A backend that does as little as it can, so that the proxy's share of the work shows.
 //!
-//! A request is 512 bytes, of which the first names the reply. The same port answers HTTPS health
-//! checks.
+//! A request is 512 bytes, of which the first names the reply. A reply repeats the last byte of its
+//! host's address. The same port answers HTTPS health checks.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::thread::JoinHandle;
 
-use lab::Host;
+use lab::{Host, Process};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::sync::oneshot;
@@ -17,6 +17,8 @@ use crate::load;
 
 pub const REQUEST_BYTES: usize = 512;
 pub const BULK_BYTES: usize = 8 << 20;
+/// Makes this program a backend, at the address that follows.
+pub const SERVE_OPTION: &str = "--serve=";
 const TLS_HANDSHAKE: u8 = 0x16;
 const TLS_RECORD_BYTES: usize = 16 << 10;
 
@@ -70,14 +72,10 @@ impl Backends {
     pub fn start(host: &Host, addresses: Vec<SocketAddr>) -> Self {
         let (stop, stopped) = oneshot::channel();
         let (ready, listening) = std::sync::mpsc::channel();
-        let tls = TlsAcceptor::from(lab::ca().server(["localhost"]).server_config());
-        let reply: &'static [u8] = vec![7; BULK_BYTES].leak();
+        let own = host.address();
         let thread = host.thread(move || {
             load::runtime().block_on(async {
-                for address in addresses {
-                    let accepting = accept(address, tls.clone(), reply);
-                    tokio::spawn(accepting.expect("the host's ports are free"));
-                }
+                listen(own, &addresses);
                 ready.send(()).expect("the caller waits");
                 stopped.await.ok();
             });
@@ -94,6 +92,31 @@ impl Drop for Backends {
             drop(stop);
             thread.join().ok();
         }
+    }
+}
+
+/// A backend in a process of its own, and so with an open-file limit of its own.
+pub fn spawn(host: &Host, address: SocketAddr) -> Process {
+    let program = std::env::current_exe().expect("procfs");
+    host.spawn(program, &[&format!("{SERVE_OPTION}{address}")])
+}
+
+pub fn serve_until_killed(address: SocketAddr) -> ! {
+    load::runtime().block_on(async {
+        listen(address.ip(), &[address]);
+        std::future::pending().await
+    })
+}
+
+fn listen(host: IpAddr, addresses: &[SocketAddr]) {
+    let IpAddr::V4(host) = host else {
+        unreachable!("the benchmark uses IPv4");
+    };
+    let tls = TlsAcceptor::from(lab::ca().server(["localhost"]).server_config());
+    let reply: &'static [u8] = vec![host.octets()[3]; BULK_BYTES].leak();
+    for address in addresses {
+        let accepting = accept(*address, tls.clone(), reply);
+        tokio::spawn(accepting.expect("the host's ports are free"));
     }
 }
 

@@ -1,96 +1,61 @@
-//! Three nodes with a VIP, an election and the peer channel.
+//! The daemons of three nodes at rest, and the relay under a storm and under kubectl.
 
-use std::net::{Ipv4Addr, SocketAddr};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use lab::{Cluster, ControlPlane, Node, eventually};
+use kubeha_lb::model::Forwarding;
+use lab::{Cluster, ControlPlane};
 use serde_json::json;
 
-use crate::backend::Backends;
-use crate::contender::{Contender, Kind, forget_closed_connections};
+use crate::contender::{Contender, Kind};
 use crate::plan::Plan;
 use crate::report::{self, heading, row};
 use crate::series::{Series, interleave};
+use crate::site::{self, CONNECTIONS_EACH, KUBELETS, Site, apiserver_address, on_the_vip};
 use crate::{load, machine};
 
-const KUBELETS: usize = 5000;
-const CONNECTIONS_EACH: usize = 3;
-const KUBELET_NETWORK: &str = "198.18.0.0/15";
 const IDLE_TIME: Duration = Duration::from_secs(4);
 
-fn apiserver_address(node: &Node) -> SocketAddr {
-    (node.host.address(), 6443).into()
-}
-
-/// Returns the holder, which gets the proxy's core. The others share the load's.
-fn start(cluster: &Cluster) -> usize {
-    cluster.nodes.iter().for_each(Node::start);
-    let holder = cluster.settle();
-    machine::move_to_proxy_core(&cluster.nodes[holder].process());
-    eventually("every backend is ready", || {
-        cluster
-            .status(holder)
-            .backends
-            .iter()
-            .all(|one| one.is_usable())
-    });
-    holder
-}
-
-/// A peer that runs on the holder shares its VIP.
-fn on_the_vip(cluster: &Cluster, peer: &Contender) -> SocketAddr {
-    (cluster.service.ip(), peer.address.port()).into()
-}
-
-fn cluster_with_backends() -> (Cluster, Vec<Backends>) {
-    let cluster = Cluster::builder(3).without_apiservers().build();
-    let serve = |node: &Node| Backends::start(&node.host, vec![apiserver_address(node)]);
-    let backends = cluster.nodes.iter().map(serve).collect();
-    (cluster, backends)
-}
-
 pub fn idle(plan: &Plan) {
-    let (cluster, _backends) = cluster_with_backends();
-    let holder = start(&cluster);
+    let paths = [Forwarding::Direct, Forwarding::Relay];
+    let sites = paths.map(|path| Site::start(path, &lab::binary()));
+    let mut daemons = Vec::new();
+    for (path, site) in paths.iter().zip(&sites) {
+        machine::move_to_proxy_core(&site.holder().process());
+        let name = |(role, process)| (format!("{path}: {role}"), process, Series::default());
+        daemons.extend(site.roles().map(name));
+    }
     // A new holder announces itself for 5 s.
     sleep(Duration::from_secs(6));
-    let nodes = [holder, (holder + 1) % 3].map(|index| cluster.nodes[index].process());
-    let mut shares: [Series; 2] = Default::default();
     for _ in 0..plan.rounds_up_to(7) {
-        let before = nodes.each_ref().map(|node| machine::processor_time(node));
+        let used = |(_, process, _): &(_, std::sync::Arc<_>, _)| machine::processor_time(process);
+        let before: Vec<_> = daemons.iter().map(used).collect();
         sleep(IDLE_TIME);
-        for ((shares, node), before) in shares.iter_mut().zip(&nodes).zip(before) {
-            let used = machine::processor_time(node) - before;
+        for ((_, process, shares), before) in daemons.iter_mut().zip(before) {
+            let used = machine::processor_time(process) - before;
             shares.0.push(100.0 * used.div_duration_f64(IDLE_TIME));
         }
     }
+    sites.iter().for_each(Site::assert_unchanged);
     heading("An idle node of three, % of a core");
-    for ((role, node), shares) in ["holder", "backup"].into_iter().zip(nodes).zip(shares) {
+    for (name, process, shares) in daemons {
         let verdict = report::verdict(shares.median(), 0.5);
-        let memory = machine::resident_bytes(&node) / 1e6;
-        row(role, format!("{shares}, in {memory:.1} MB; {verdict}"));
+        let memory = machine::resident_bytes(&process) / 1e6;
+        row(&name, format!("{shares}, in {memory:.1} MB; {verdict}"));
     }
 }
 
 pub fn storm(plan: &Plan) {
-    let (cluster, _backends) = cluster_with_backends();
-    let holder = start(&cluster);
-    let (node, clients) = (&cluster.nodes[holder], &cluster.client_host);
-    clients.ip(&format!("route add local {KUBELET_NETWORK} dev lo"));
-    node.host.ip(&format!(
-        "route add {KUBELET_NETWORK} via {}",
-        clients.address()
-    ));
-    [&node.host, clients]
-        .into_iter()
-        .for_each(forget_closed_connections);
+    let site = Site::start(Forwarding::Relay, &lab::binary());
+    let (cluster, node) = (&site.cluster, site.holder());
+    let clients = &cluster.client_host;
+    machine::move_to_proxy_core(&node.process());
     let backends: Vec<_> = cluster.nodes.iter().map(apiserver_address).collect();
     let haproxy = Contender::start(&node.host, Kind::TunedHaproxy, &backends, &[]);
-    let services = [cluster.service, on_the_vip(&cluster, &haproxy)];
+    let services = [cluster.service, on_the_vip(cluster, &haproxy)];
 
     let kubelets = KUBELETS.min(machine::most_connections() / CONNECTIONS_EACH);
-    let source = |index: usize| Ipv4Addr::from_bits(0xc612_0001 + (index % kubelets) as u32);
+    let source = |index: usize| site::client(index % kubelets);
     let sources: Vec<_> = (0..kubelets * CONNECTIONS_EACH).map(source).collect();
     let transitions = || -> u64 {
         let vips = (0..3).filter_map(|index| cluster.status(index).vip);
@@ -133,7 +98,7 @@ pub fn storm(plan: &Plan) {
     row("moves of the VIP", transitions() - moves_before);
     row(
         "stick entries on a backup",
-        cluster.status((holder + 1) % 3).frontend.stick_entries,
+        site.backup().status().frontend.stick_entries,
     );
     row(
         "MB before, at the peak and after",
@@ -150,7 +115,8 @@ pub fn kubectl(plan: &Plan) {
         .without_apiservers()
         .build();
     let plane = ControlPlane::start(&cluster.lab, &[&cluster.nodes[0].host]);
-    let holder = &cluster.nodes[start(&cluster)];
+    let holder = &cluster.nodes[site::start_daemons(&cluster)];
+    machine::move_to_proxy_core(&holder.process());
     let apiserver = apiserver_address(&cluster.nodes[0]);
     let haproxy = Contender::start(&holder.host, Kind::TunedHaproxy, &[apiserver], &[]);
     let proxies = [&*holder.process(), &haproxy.process];
@@ -198,6 +164,9 @@ pub fn kubectl(plan: &Plan) {
             format!("{time}, using {cost} of CPU beyond an idle {idle:.1}"),
         );
     }
-    row("direct", &times[2]);
-    row("ratio to direct", report::ratio(&times[0].over(&times[2])));
+    row(report::NO_BALANCER, &times[2]);
+    row(
+        "ratio to no balancer",
+        report::ratio(&times[0].over(&times[2])),
+    );
 }

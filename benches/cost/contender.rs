@@ -40,7 +40,7 @@ impl Kind {
         }
     }
 
-    fn program(self) -> PathBuf {
+    pub fn program(self) -> PathBuf {
         match self {
             Self::Kubeha => lab::binary(),
             Self::Haproxy | Self::TunedHaproxy => lab::program("haproxy"),

@@ -23,11 +23,14 @@ pub fn runtime() -> Runtime {
     builder.enable_all().build().expect("descriptors suffice")
 }
 
-pub fn loopback_client(number: usize) -> Ipv4Addr {
-    Ipv4Addr::from_bits(0x7f10_0000 + number as u32)
+/// A client's address, and what it dials.
+pub type Route = (Ipv4Addr, SocketAddr);
+
+fn on_loopback(number: usize, server: SocketAddr) -> Route {
+    (Ipv4Addr::from_bits(0x7f10_0000 + number as u32), server)
 }
 
-async fn connect(source: Ipv4Addr, server: SocketAddr) -> io::Result<TcpStream> {
+async fn connect((source, server): Route) -> io::Result<TcpStream> {
     let socket = TcpSocket::new_v4()?;
     socket.set_nodelay(true)?;
     socket.bind((source, 0).into())?;
@@ -48,10 +51,19 @@ async fn exchange(stream: &mut TcpStream, reply: Reply, buffer: &mut [u8]) -> io
 }
 
 /// Connects, and makes one small request.
-async fn visit(source: Ipv4Addr, server: SocketAddr) -> io::Result<TcpStream> {
-    let mut stream = connect(source, server).await?;
+async fn visit(route: Route) -> io::Result<TcpStream> {
+    let mut stream = connect(route).await?;
     exchange(&mut stream, Reply::Small, &mut [0; 2 * REQUEST_BYTES]).await?;
     Ok(stream)
+}
+
+/// The last byte of the address of the host that answers.
+pub fn answering_host(route: Route) -> u8 {
+    let mut reply = [0; REQUEST_BYTES];
+    let ask = async { exchange(&mut connect(route).await?, Reply::Small, &mut reply).await };
+    let answer = runtime().block_on(async { timeout(PATIENCE, ask).await? });
+    answer.expect("a reply");
+    reply[0]
 }
 
 async fn all<T: Send + 'static>(
@@ -76,12 +88,13 @@ pub struct Clients {
 
 impl Clients {
     pub fn connect(server: SocketAddr, count: usize) -> Self {
+        Self::along((0..count).map(|number| on_loopback(number, server)))
+    }
+
+    pub fn along(routes: impl Iterator<Item = Route>) -> Self {
         let runtime = runtime();
-        let open = |number| async move {
-            let visit = visit(loopback_client(number), server);
-            visit.await.expect("a reply")
-        };
-        let streams = runtime.block_on(all((0..count).map(open)));
+        let open = |route| async move { visit(route).await.expect("a reply") };
+        let streams = runtime.block_on(all(routes.map(open)));
         Self { runtime, streams }
     }
 
@@ -104,25 +117,35 @@ impl Clients {
 
 /// `total` connections of one request each, `clients` at a time, from this many `addresses`.
 pub fn connections(server: SocketAddr, clients: usize, total: usize, addresses: usize) {
-    side_by_side(clients, |first| async move {
-        for number in (first..total).step_by(clients) {
-            visit(loopback_client(number % addresses), server)
-                .await
-                .expect("a reply");
-        }
-    });
+    let route = |number| on_loopback(number % addresses, server);
+    visit_each((0..total).map(route), clients, drop);
 }
 
 /// Connections that have carried one request and now stay idle.
 pub fn idle(server: SocketAddr, total: usize) -> Vec<std::net::TcpStream> {
-    const AT_A_TIME: usize = 16;
-    let batches = side_by_side(AT_A_TIME, |first| async move {
-        let mut open = Vec::new();
-        for number in (first..total).step_by(AT_A_TIME) {
-            let stream = visit(loopback_client(number % 1000), server).await;
-            open.push(stream.and_then(TcpStream::into_std).expect("a reply"));
+    let routes = (0..total).map(|number| on_loopback(number % 1000, server));
+    visit_each(routes, 16, keep)
+}
+
+pub fn keep(stream: TcpStream) -> std::net::TcpStream {
+    stream.into_std().expect("it is registered")
+}
+
+/// A connection of one request along each route, `clients` at a time, each then given to `end`.
+pub fn visit_each<T: Send + 'static>(
+    routes: impl Iterator<Item = Route> + Clone,
+    clients: usize,
+    end: fn(TcpStream) -> T,
+) -> Vec<T> {
+    let batches = side_by_side(clients, |first| {
+        let own: Vec<Route> = routes.clone().skip(first).step_by(clients).collect();
+        async move {
+            let mut ended = Vec::new();
+            for route in own {
+                ended.push(end(visit(route).await.expect("a reply")));
+            }
+            ended
         }
-        open
     });
     batches.into_iter().flatten().collect()
 }
@@ -130,18 +153,24 @@ pub fn idle(server: SocketAddr, total: usize) -> Vec<std::net::TcpStream> {
 /// One connection from each source, all at once. Returns those that were served.
 pub fn storm(server: SocketAddr, sources: &[Ipv4Addr]) -> Vec<std::net::TcpStream> {
     let attempts = side_by_side(sources.len(), |index| {
-        let attempt = timeout(PATIENCE, visit(sources[index], server));
+        let attempt = timeout(PATIENCE, visit((sources[index], server)));
         async { attempt.await.ok()?.ok()?.into_std().ok() }
     });
     attempts.into_iter().flatten().collect()
 }
 
-/// A client that asks for a large reply and never reads it.
-pub fn stalled_reader(server: SocketAddr) -> std::net::TcpStream {
+/// A client that reads `first` large replies, then asks for two more and never reads them.
+pub fn stalled_reader(server: SocketAddr, first: usize) -> std::net::TcpStream {
     let mut stream = std::net::TcpStream::connect(server).expect("a connection");
-    stream
-        .write_all(&Reply::Bulk.request())
-        .expect("room for a request");
+    // Its own buffer must not grow to take the whole reply.
+    let small = socket2::SockRef::from(&stream).set_recv_buffer_size(128 << 10);
+    small.expect("a TCP socket");
+    for _ in 0..first + 2 {
+        let request = Reply::Bulk.request();
+        stream.write_all(&request).expect("room for a request");
+    }
+    let mut replies = (&stream).take((first * Reply::Bulk.bytes()) as u64);
+    io::copy(&mut replies, &mut io::sink()).expect("replies");
     stream
 }
 

@@ -1,11 +1,13 @@
-//! Cores, limits, and what a process has used.
+//! Cores, limits, and what a process or a host has used.
 
+use std::collections::HashMap;
 use std::fs;
 use std::process::Command;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use lab::Process;
+use lab::{Host, INTERFACE, Process};
+use rustix::fs::{Mode, OFlags, open};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
@@ -30,6 +32,10 @@ pub fn prepare() {
     let maximum = getrlimit(Resource::Nofile).maximum;
     let current = maximum;
     setrlimit(Resource::Nofile, Rlimit { current, maximum }).expect("a soft limit may be raised");
+}
+
+pub fn load_core() -> String {
+    CORES[0].to_string()
 }
 
 pub fn proxy_core() -> String {
@@ -93,11 +99,36 @@ pub fn resident_bytes(process: &Process) -> f64 {
     1024.0 * kibibytes.unwrap_or(f64::NAN)
 }
 
-pub fn pipes(process: &Process) -> usize {
+/// What waits in its pipes.
+pub fn piped_bytes(process: &Process) -> u64 {
     let entries = fs::read_dir(format!("/proc/{}/fd", process.pid())).expect("it is running");
-    let links = entries.filter_map(|entry| fs::read_link(entry.ok()?.path()).ok());
-    links
-        .filter(|link| link.to_string_lossy().starts_with("pipe"))
-        .count()
-        / 2
+    let paths = entries.filter_map(|entry| Some(entry.ok()?.path()));
+    let named = paths.filter_map(|path| Some((fs::read_link(&path).ok()?, path)));
+    // Both ends of a pipe have the same name.
+    let pipes: HashMap<_, _> = named
+        .filter(|(name, _)| name.to_string_lossy().starts_with("pipe"))
+        .collect();
+    let waiting = |path| {
+        let pipe = open(path, OFlags::RDONLY | OFlags::NONBLOCK, Mode::empty()).ok()?;
+        rustix::io::ioctl_fionread(pipe).ok()
+    };
+    pipes.values().filter_map(waiting).sum()
+}
+
+/// The kernel's memory for the receive and send queues of the TCP sockets that `filter` picks.
+pub fn socket_bytes(host: &Host, filter: &str) -> u64 {
+    let sockets = host.exec("ss", &["-tnm", "state", "established", filter]);
+    let size = |field: &str| field.strip_prefix(['r', 'w'])?.parse::<u64>().ok();
+    sockets.split(['(', ',']).filter_map(size).sum()
+}
+
+/// What has crossed the host's link, in and out.
+pub fn link_bytes(host: &Host) -> f64 {
+    let table = fs::read_to_string(format!("/proc/{}/net/dev", host.namespace_pid()));
+    let table = table.expect("the host exists");
+    let (_, counts) = table
+        .split_once(&format!("{INTERFACE}:"))
+        .expect("it has a link");
+    let bytes = counts.split_whitespace().step_by(8).take(2);
+    bytes.filter_map(|count| count.parse::<f64>().ok()).sum()
 }

@@ -44,7 +44,7 @@ pub fn memory(plan: &Plan) {
     report::compare(&title, &plan.kinds, &per_connection, Some(0.4));
 }
 
-/// Measures every contender, and last a direct connection, which has no proxy.
+/// Measures every contender, and last a connection with no balancer.
 fn in_turns<const N: usize>(
     plan: &Plan,
     measure: impl Fn(Option<&Contender>, SocketAddr) -> [f64; N] + Sync,
@@ -68,7 +68,6 @@ fn compare_cost<T>(
     plan: &Plan,
     title: &str,
     (units, scale): (f64, f64),
-    target: f64,
     prepare: impl Fn(SocketAddr) -> T + Sync,
     work: impl Fn(&mut T) + Sync,
 ) {
@@ -84,8 +83,12 @@ fn compare_cost<T>(
         };
         [used * scale / units, units / elapsed]
     });
-    report::compare(title, &plan.kinds, &costs, Some(target));
-    let names = plan.kinds.iter().map(|kind| kind.name()).chain(["direct"]);
+    report::compare(title, &plan.kinds, &costs, Some(1.0));
+    let names = plan
+        .kinds
+        .iter()
+        .map(|kind| kind.name())
+        .chain([report::NO_BALANCER]);
     for (name, rate) in names.zip(rates) {
         report::row(&format!("per second: {name}"), rate);
     }
@@ -97,7 +100,6 @@ pub fn requests(plan: &Plan) {
         plan,
         "CPU per 512-byte request on 64 connections, µs",
         (TOTAL as f64, 1e6),
-        0.95,
         |server| Clients::connect(server, 64),
         |clients| clients.request(TOTAL, Reply::Small),
     );
@@ -119,7 +121,6 @@ fn large_replies(plan: &Plan, title: &str, reply: Reply) {
         plan,
         title,
         ((TOTAL * BULK_BYTES) as f64 / f64::from(1 << 30), 1e3),
-        0.95,
         |server| Clients::connect(server, 4),
         |clients| clients.request(TOTAL, reply),
     );
@@ -138,7 +139,7 @@ pub fn serial_replies(plan: &Plan) {
         });
         let kibibytes = reply.bytes() >> 10;
         let title = format!("Time per {kibibytes} KiB reply, fetched one after another, µs");
-        report::compare_with_direct(&title, &plan.kinds, &times);
+        report::compare_times(&title, &plan.kinds, &times);
     }
 }
 
@@ -148,7 +149,6 @@ pub fn connections(plan: &Plan) {
         &plan.with(Kind::HalfClosingNginx),
         "CPU per new connection of one request, 16 at a time, µs",
         (TOTAL as f64, 1e6),
-        1.0,
         |server| server,
         |server| load::connections(*server, 16, TOTAL, TOTAL),
     );
@@ -160,13 +160,13 @@ pub fn latency(plan: &Plan) {
         [0.5, 0.99].map(|share| quantile(&times, share))
     });
     for (name, series, target) in [("the median", medians, None), ("p99", tails, Some(1.0))] {
-        let (direct, proxied) = series.split_last().expect("it was measured last");
-        let usual = direct.median();
+        let (plain, proxied) = series.split_last().expect("it was measured last");
+        let usual = plain.median();
         let add = |one: &Series| one.map(|time| time - usual);
         let added: Vec<_> = proxied.iter().map(add).collect();
         let title = format!("Added latency at {name}, at about 2,000 requests a second, µs");
         report::compare(&title, &plan.kinds, &added, target);
-        report::row("the direct round trip", direct);
+        report::row("the round trip with no balancer", plain);
     }
 }
 

@@ -5,6 +5,8 @@ use std::fmt;
 use crate::contender::Kind;
 use crate::series::Series;
 
+pub const NO_BALANCER: &str = "no balancer";
+
 pub fn heading(title: &str) {
     println!("\n{title}");
 }
@@ -30,17 +32,9 @@ pub fn compare(title: &str, kinds: &[Kind], series: &[Series], target: Option<f6
     heading(title);
     let contenders = || kinds.iter().zip(series);
     contenders().for_each(|(kind, figures)| row(kind.name(), figures));
-    // The best peer is the one that we fare worst against.
-    let (best, ratios) = contenders()
-        .filter(|(kind, _)| Kind::PEERS.contains(kind))
-        .map(|(kind, figures)| (kind, series[0].over(figures)))
-        .max_by(|(_, one), (_, other)| one.median().total_cmp(&other.median()))
-        .expect("there are peers");
-    let verdict = target.map(|most| format!("; {}", verdict(ratios.median(), most)));
-    row(
-        &format!("ratio to the best peer, {}", best.name()),
-        ratio(&ratios) + &verdict.unwrap_or_default(),
-    );
+    let peers = contenders().filter(|(kind, _)| Kind::PEERS.contains(kind));
+    let (best, outcome) = against_best(&series[0], peers, target);
+    row(&format!("ratio to the best peer, {best}"), outcome);
     let others = contenders().filter(|(kind, _)| !Kind::PEERS.contains(kind));
     for (kind, figures) in others.skip(1) {
         let label = format!("ratio to {}", kind.name());
@@ -48,9 +42,23 @@ pub fn compare(title: &str, kinds: &[Kind], series: &[Series], target: Option<f6
     }
 }
 
-/// `series` ends with that of a direct connection.
-pub fn compare_with_direct(title: &str, kinds: &[Kind], series: &[Series]) {
-    let (direct, proxied) = series.split_last().expect("it was measured last");
-    compare(title, kinds, proxied, None);
-    row("direct", direct);
+/// The best peer, which is the one that we fare worst against, and our ratio to it.
+pub fn against_best<'a>(
+    ours: &Series,
+    peers: impl Iterator<Item = (&'a Kind, &'a Series)>,
+    target: Option<f64>,
+) -> (&'static str, String) {
+    let (best, ratios) = peers
+        .map(|(kind, figures)| (kind, ours.over(figures)))
+        .max_by(|(_, one), (_, other)| one.median().total_cmp(&other.median()))
+        .expect("there are peers");
+    let verdict = target.map(|most| format!("; {}", verdict(ratios.median(), most)));
+    (best.name(), ratio(&ratios) + &verdict.unwrap_or_default())
+}
+
+/// For times that a client feels. `series` ends with that of no balancer.
+pub fn compare_times(title: &str, kinds: &[Kind], series: &[Series]) {
+    let (plain, proxied) = series.split_last().expect("it was measured last");
+    compare(title, kinds, proxied, Some(1.05));
+    row(NO_BALANCER, plain);
 }

@@ -115,37 +115,44 @@ pub fn open_file_limit(_: &Plan) {
     }
 }
 
-pub fn fairness(plan: &Plan) {
+pub fn stalled_readers(plan: &Plan) {
     const READERS: usize = 100;
+    for (first, when) in [(0, "at once"), (1, "after 8 MiB")] {
+        heading(&format!(
+            "{READERS} clients that stop reading {when}, MiB in all"
+        ));
+        for kind in &plan.kinds {
+            // A host each, so that the only sockets toward the backends are this proxy's.
+            let arena = Arena::new();
+            let proxy = arena.start(*kind);
+            let before = proxy.resident_bytes();
+            let stall = |_| load::stalled_reader(proxy.address, first);
+            let _stalled: Vec<_> = arena.host.run(|| (0..READERS).map(stall).collect());
+            sleep(Duration::from_secs(1));
+            let filter = format!("sport = :{} or dport = :6443", proxy.address.port());
+            let [sockets, pipes, own] = [
+                machine::socket_bytes(&arena.host, &filter) as f64,
+                machine::piped_bytes(&proxy.process) as f64,
+                proxy.resident_bytes() - before,
+            ]
+            .map(|bytes| bytes / f64::from(1 << 20));
+            let total = sockets + pipes + own;
+            let parts = format!("{sockets:.0} in sockets, {pipes:.0} in pipes, {own:.1} its own");
+            row(kind.name(), format!("{total:.0}: {parts}"));
+        }
+    }
+}
+
+pub fn fairness(plan: &Plan) {
     let arena = Arena::new();
     let proxies = arena.start_all(&plan.kinds);
-    heading(&format!(
-        "{READERS} clients that stop reading an 8 MiB reply"
-    ));
-    for (kind, proxy) in plan.kinds.iter().zip(&proxies) {
-        let (memory, pipes) = (proxy.resident_bytes(), machine::pipes(&proxy.process));
-        let stall = || {
-            (0..READERS)
-                .map(|_| load::stalled_reader(proxy.address))
-                .collect()
-        };
-        let _stalled: Vec<_> = arena.host.run(stall);
-        sleep(Duration::from_secs(1));
-        let each = (proxy.resident_bytes() - memory) / READERS as f64 / 1e3;
-        let pipes = machine::pipes(&proxy.process) - pipes;
-        row(
-            kind.name(),
-            format!("{each:.1} kB each, {pipes} pipes in all"),
-        );
-    }
-
-    // Direct shows how much of the wait is for the load's own core.
+    // No balancer shows how much of the wait is for the load's own core.
     let addresses = proxies.iter().map(|proxy| proxy.address);
     let servers: Vec<_> = addresses.chain([arena.backends[0]]).collect();
-    let [tails] = interleave(plan.rounds_up_to(9), &servers, |&server| {
-        let bulk = || Clients::connect(server, 4).request(128, Reply::Bulk);
+    let [tails] = interleave(plan.rounds_up_to(21), &servers, |&server| {
+        let bulk = || Clients::connect(server, 4).request(32, Reply::Bulk);
         [quantile(&round_trips_during(&arena, server, bulk), 0.99) / 1e3]
     });
     let title = "A small request's p99 beside 4 bulk transfers, ms";
-    report::compare_with_direct(title, &plan.kinds, &tails);
+    report::compare_times(title, &plan.kinds, &tails);
 }

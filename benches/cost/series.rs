@@ -43,6 +43,12 @@ impl Series {
         let pairs = self.0.iter().zip(&other.0);
         Self(pairs.map(|(one, other)| one / other).collect())
     }
+
+    /// Round by round too.
+    pub fn less(&self, other: &Self) -> Self {
+        let pairs = self.0.iter().zip(&other.0);
+        Self(pairs.map(|(one, other)| one - other).collect())
+    }
 }
 
 /// The median, and the quartiles if there are several rounds.
