@@ -31,7 +31,7 @@ impl Fault {
     }
 
     pub fn applies_to(self, setup: Setup) -> bool {
-        self != Self::StepDown || setup == Setup::KubehaLb
+        self != Self::StepDown || setup.path().is_some()
     }
 
     /// The node that is left without power, and so no longer counts as a holder.

@@ -1,8 +1,9 @@
-//! The three ways to put a VIP in front of three apiservers.
+//! The ways to put a VIP in front of three apiservers.
 
 use std::sync::Arc;
 
-use lab::{Cluster, Host, INTERFACE, Node, Process, VIP};
+use kubeha_lb::model::Forwarding;
+use lab::{Cluster, Host, INTERFACE, Node, Process, VIP, eventually};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Setup {
@@ -11,7 +12,9 @@ pub enum Setup {
     /// haproxy and keepalived with kubeha-lb's timers, and redispatch
     Tuned,
     /// kubeha-lb with default settings
-    KubehaLb,
+    Relay,
+    /// kubeha-lb with `forwarding: direct`
+    Direct,
 }
 
 pub struct Deployment {
@@ -25,25 +28,40 @@ impl Setup {
         match self {
             Self::Usual => "haproxy + keepalived, usual",
             Self::Tuned => "haproxy + keepalived, tuned",
-            Self::KubehaLb => "kubeha-lb",
+            Self::Relay => "kubeha-lb, relay",
+            Self::Direct => "kubeha-lb, direct",
+        }
+    }
+
+    /// `None` if it is not kubeha-lb.
+    pub fn path(self) -> Option<Forwarding> {
+        match self {
+            Self::Usual | Self::Tuned => None,
+            Self::Relay => Some(Forwarding::Relay),
+            Self::Direct => Some(Forwarding::Direct),
         }
     }
 
     pub fn deploy(self) -> Deployment {
         let cluster = Cluster::builder(3).build();
-        let start = |node: &Node| match self {
-            Self::KubehaLb => {
+        let start = |node: &Node| match self.path() {
+            Some(path) => {
+                node.configure(&format!("forwarding: {path}"));
                 node.start();
                 vec![node.process()]
             }
-            Self::Usual | Self::Tuned => vec![
+            None => vec![
                 lab::keepalived(&node.host, &self.keepalived(&cluster, &node.host)).into(),
                 lab::haproxy(&node.host, &self.haproxy(&cluster)).into(),
             ],
         };
         let daemons = cluster.nodes.iter().map(start).collect();
-        if self == Self::KubehaLb {
+        if let Some(path) = self.path() {
             cluster.settle();
+            eventually("every node uses the path", || {
+                let mut nodes = cluster.nodes.iter();
+                nodes.all(|node| node.status().forwarding.path == path)
+            });
         }
         Deployment { daemons, cluster }
     }

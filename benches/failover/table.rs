@@ -1,10 +1,14 @@
 //! The results as Markdown.
 
+use std::mem::discriminant;
 use std::time::Duration;
 
 use crate::fault::Fault;
 use crate::setup::Setup;
 use crate::trial::{Holders, LONGEST, Trial, WatchFate};
+
+/// A request that takes longer than this has waited for more than its work.
+const NOTICEABLE: Duration = Duration::from_millis(200);
 
 pub fn print(setups: &[Setup], faults: &[Fault], trials: &[Trial]) {
     println!("Median of each figure:\n");
@@ -40,9 +44,10 @@ fn summarise(runs: &[&Trial], rank: usize) -> Trial {
     }
     Trial {
         gap: pick(runs, rank, |trial| trial.gap),
+        slowest: pick(runs, rank, |trial| trial.slowest),
         failed: pick(runs, rank, |trial| trial.failed),
         refused: pick(runs, rank, |trial| trial.refused),
-        watch: pick(runs, rank, |trial| trial.watch),
+        watches: [0, 1, 2].map(|index| pick(runs, rank, |trial| trial.watches[index])),
         holders: pick(runs, rank, |trial| trial.holders),
         alarm: !pick(runs, rank, |trial| !trial.alarm),
         ..*runs[0]
@@ -58,18 +63,27 @@ pub fn describe(trial: &Trial) -> String {
         0 => format!("{} failed", trial.failed),
         refused => format!("{} failed ({refused} refused)", trial.failed),
     });
-    parts.push(match trial.watch {
-        WatchFate::Unharmed => "watch unharmed".to_owned(),
-        WatchFate::EndedAfter(time) => format!("watch ends in {}", seconds(time)),
-        WatchFate::Hanging => "watch hangs".to_owned(),
-    });
+    if trial.slowest > NOTICEABLE {
+        parts.push(format!("slowest {}", seconds(trial.slowest)));
+    }
     parts.extend(match trial.holders {
         Holders::OneAfter(Duration::ZERO) => None,
         Holders::OneAfter(time) => Some(format!("one holder in {}", seconds(time))),
         Holders::Still(count) => Some(format!("{count} holders")),
     });
     parts.extend(trial.alarm.then(|| "alarm".to_owned()));
-    parts.join(", ")
+    format!("{}<br>{}", parts.join(", "), fates(&trial.watches))
+}
+
+/// `watches` is sorted, so each run of one fate ends with its slowest.
+fn fates(watches: &[WatchFate]) -> String {
+    let runs = watches.chunk_by(|one, other| discriminant(one) == discriminant(other));
+    let words = runs.map(|run| match run[run.len() - 1] {
+        WatchFate::Survived => format!("{} survived", run.len()),
+        WatchFate::EndedAfter(time) => format!("{} ended in {}", run.len(), seconds(time)),
+        WatchFate::Hanging => format!("{} hung", run.len()),
+    });
+    format!("watches: {}", words.collect::<Vec<_>>().join(", "))
 }
 
 fn seconds(time: Duration) -> String {

@@ -4,13 +4,13 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use kubeha_lb::model::AlarmKind;
-use lab::{Cluster, Traffic, Watch};
+use lab::{Client, Cluster, Traffic, Watch};
 
 use crate::fault::Fault;
 use crate::setup::Setup;
 use crate::table;
 
-/// A trial lasts at least this long, and then until service is back and the watch has ended.
+/// A trial lasts at least this long, and then until service is back and the watches have ended.
 const SHORTEST: Duration = Duration::from_secs(6);
 pub const LONGEST: Duration = Duration::from_secs(45);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
@@ -22,9 +22,12 @@ pub struct Trial {
     pub fault: Fault,
     /// The longest time between two answers.
     pub gap: Duration,
+    /// The longest that an answered request took.
+    pub slowest: Duration,
     pub failed: usize,
     pub refused: usize,
-    pub watch: WatchFate,
+    /// One on each apiserver, from best to worst.
+    pub watches: [WatchFate; 3],
     pub holders: Holders,
     /// kubeha-lb said that advertisements are blocked.
     pub alarm: bool,
@@ -33,7 +36,7 @@ pub struct Trial {
 /// From best to worst, as are `Holders`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum WatchFate {
-    Unharmed,
+    Survived,
     EndedAfter(Duration),
     /// It was dead at the end of the trial, and the client had not been told.
     Hanging,
@@ -57,17 +60,20 @@ pub fn run(setup: Setup, fault: Fault) -> JoinHandle<Trial> {
     thread::sleep(Duration::from_millis(fastrand::u64(..period)));
     let holder = cluster.holder();
 
-    let client = cluster
-        .client_not_stuck_to(holder)
-        .with_timeout(REQUEST_TIMEOUT);
-    let traffic = Traffic::at_fixed_rate(client.clone(), cluster.service);
-    let watch = client.watch(cluster.service).expect("the VIP serves");
-    let backend = cluster.index_of(&watch.backend);
+    let watches = watch_each_apiserver(cluster);
+    let backend = (holder + 1 + fastrand::usize(..2)) % 3;
+    let traffic = Traffic::at_fixed_rate(watches[backend].0.clone(), cluster.service);
     let unpowered = Vec::from_iter(fault.unpowered(holder, backend));
     thread::sleep(Duration::from_secs(1));
 
     let start = Instant::now();
-    let watch = thread::spawn(move || follow_watch(watch, fault, start));
+    // Only the firewall gives a watch no cause to end, and kubeha-lb leaves none to TCP's keepalive.
+    let limit = match fault == Fault::Firewall || setup.path().is_some() {
+        true => SHORTEST,
+        false => LONGEST,
+    };
+    let watches =
+        watches.map(|(_, watch)| thread::spawn(move || follow_watch(watch, limit, start)));
     let holders = thread::scope(|scope| {
         scope.spawn(|| fault.cause(&deployment, holder, backend));
         follow_holders(cluster, &unpowered, start)
@@ -76,15 +82,20 @@ pub fn run(setup: Setup, fault: Fault) -> JoinHandle<Trial> {
         thread::sleep(SAMPLE);
     }
     let report = traffic.stop();
-    let alarm = (setup, fault) == (Setup::KubehaLb, Fault::Firewall) && raises_alarm(cluster);
+    let alarm = setup.path().is_some() && fault == Fault::Firewall && raises_alarm(cluster);
     thread::spawn(move || {
+        let mut watches = watches.map(|one| one.join().expect("waiting does not panic"));
+        watches.sort();
+        let answered = report.attempts.iter().filter(|one| one.result.is_ok());
+        let waits = answered.map(|one| one.finished - one.started);
         let trial = Trial {
             setup,
             fault,
             gap: report.longest_gap(),
+            slowest: waits.max().unwrap_or_default(),
             failed: report.failures().len(),
             refused: report.refusals(),
-            watch: watch.join().expect("waiting does not panic"),
+            watches,
             holders,
             alarm,
         };
@@ -94,16 +105,22 @@ pub fn run(setup: Setup, fault: Fault) -> JoinHandle<Trial> {
     })
 }
 
-fn follow_watch(mut watch: Watch, fault: Fault, start: Instant) -> WatchFate {
-    // Only the firewall gives a watch no cause to end.
-    let limit = if fault == Fault::Firewall {
-        SHORTEST
-    } else {
-        LONGEST
-    };
+/// For each node, a client that sticks to its apiserver, and that client's watch.
+fn watch_each_apiserver(cluster: &Cluster) -> [(Client, Watch); 3] {
+    let mut found = [const { None }; 3];
+    for source in cluster.client_host.add_client_addresses(9) {
+        let client = cluster.client().with_source(source);
+        let client = client.with_timeout(REQUEST_TIMEOUT);
+        let watch = client.watch(cluster.service).expect("the VIP serves");
+        found[cluster.index_of(&watch.backend)].get_or_insert((client, watch));
+    }
+    found.map(|one| one.expect("round-robin reaches every backend"))
+}
+
+fn follow_watch(mut watch: Watch, limit: Duration, start: Instant) -> WatchFate {
     match watch.wait_closed(limit) {
         Some(_) => WatchFate::EndedAfter(start.elapsed()),
-        None if watch.echoes() => WatchFate::Unharmed,
+        None if watch.echoes() => WatchFate::Survived,
         None => WatchFate::Hanging,
     }
 }
