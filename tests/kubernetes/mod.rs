@@ -3,7 +3,7 @@
 use std::process::Command;
 use std::time::Duration;
 
-use kubeha_lb::model::Health;
+use kubeha_lb::model::{Forwarding, Health};
 use lab::{Cluster, ControlPlane, Node, Process, Signal, eventually, holds_for, wait_for};
 
 /// The steps share one cluster, because three apiservers are slow to start.
@@ -15,6 +15,7 @@ fn kubectl_works_through_the_vip_whatever_fails() {
     kubectl_verifies_the_certificate(&masters);
     a_stalled_etcd_resets_nothing_and_moves_nothing(&masters);
     cutting_off_the_holder_ends_its_watches_and_leaves_kubectl_working(&masters);
+    a_direct_watch_keeps_its_connection_through_moves_and_sees_every_event(&masters);
     killing_the_apiserver_in_use_leaves_kubectl_working(&masters);
 }
 
@@ -73,6 +74,34 @@ fn cutting_off_the_holder_ends_its_watches_and_leaves_kubectl_working(masters: &
     assert!([holder, successor].contains(&cluster.holder()));
 }
 
+fn a_direct_watch_keeps_its_connection_through_moves_and_sees_every_event(masters: &Masters) {
+    let cluster = &masters.cluster;
+    masters.set_forwarding(Forwarding::Direct);
+    let watch = masters.watch();
+    masters.apply_and_see("before-moves", &watch);
+    let mut expected = watch.output();
+    let connections = masters.connections_of(&watch);
+    assert_eq!(connections.len(), 1, "{connections:?}");
+
+    // Twice round, so that the VIP both comes to the watch's own apiserver and leaves it.
+    for number in 0..6 {
+        let holder = cluster.holder();
+        let next = (holder + 1) % cluster.nodes.len();
+        let name = format!("during-move-{number}");
+        let mut create = masters.kubectl(&["create", "namespace", &name]);
+        let create = Process::spawn("kubectl create", &mut create);
+        let step_down = ["step-down", "--to", cluster.nodes[next].name()];
+        cluster.nodes[holder].cli(&step_down).success();
+        assert_eq!(cluster.successor(holder), next);
+        assert!(create.wait().success());
+        masters.apply_and_see(&format!("after-move-{number}"), &watch);
+        expected += &format!("namespace/{name}\nnamespace/after-move-{number}\n");
+        assert_eq!(masters.connections_of(&watch), connections);
+    }
+    assert_eq!(watch.output(), expected);
+    masters.set_forwarding(Forwarding::Relay);
+}
+
 fn killing_the_apiserver_in_use_leaves_kubectl_working(masters: &Masters) {
     let cluster = &masters.cluster;
     let holder = cluster.holder();
@@ -116,6 +145,28 @@ impl Masters {
                 node.status().backends.iter().all(|each| each.is_usable())
             });
         }
+    }
+
+    fn set_forwarding(&self, path: Forwarding) {
+        let nodes = &self.cluster.nodes;
+        for node in nodes {
+            node.configure(&format!("forwarding: {path}"));
+        }
+        eventually(&format!("every node uses the {path} path"), || {
+            let mut states = nodes.iter().map(|node| node.status().forwarding);
+            states.all(|state| (state.configured, state.path) == (path, path))
+        });
+    }
+
+    /// The local address and port of each open connection of a process on the client's host.
+    fn connections_of(&self, process: &Process) -> Vec<String> {
+        let arguments = ["-Htnp", "state", "established"];
+        let sockets = self.cluster.client_host.exec("ss", &arguments);
+        let owner = format!("pid={},", process.pid());
+        let owned = sockets.lines().filter(|line| line.contains(&owner));
+        owned
+            .map(|line| line.split_whitespace().nth(2).unwrap().to_owned())
+            .collect()
     }
 
     fn transitions(&self) -> Vec<u64> {
