@@ -1,9 +1,11 @@
 //! A single master that kubeadm set up with no endpoint moves to a VIP, and gains a second.
+//! Its config chooses the relay.
 
+use kubeha_lb::model::Forwarding;
 use lab::VIP;
 use serde_json::json;
 
-use super::site::Site;
+use super::site::{SERVICE_SUBNET, Site};
 
 const TOKEN: &str = "abcdef.0123456789abcdef";
 
@@ -15,7 +17,7 @@ fn a_single_master_moves_to_the_vip_and_a_second_joins_even_after_a_reset() {
 
     let plan = site.plan(&format!(
         "--existing --config {}",
-        site.config("", "addon/coredns")
+        site.config("--forwarding relay", "", "addon/coredns")
     ));
     let steps = plan["steps"].as_array().unwrap();
     site.run_steps(steps);
@@ -66,6 +68,7 @@ fn a_single_master_moves_to_the_vip_and_a_second_joins_even_after_a_reset() {
         "get nodes -o jsonpath={.items[*].metadata.name}",
         "cp1 cp2 worker1",
     );
+    site.settle_with(Forwarding::Relay);
 }
 
 fn start_without_kubeha_lb(site: &Site) {
@@ -83,7 +86,7 @@ fn start_without_kubeha_lb(site: &Site) {
             "apiVersion": api,
             "kind": "ClusterConfiguration",
             "kubernetesVersion": site.version,
-            "networking": {"serviceSubnet": "198.19.0.0/16"},
+            "networking": {"serviceSubnet": SERVICE_SUBNET},
             "etcd": {"local": {"imageTag": site.etcd_version}},
             "apiServer": {
                 "certSANs": ["old.example.org"],

@@ -1,11 +1,15 @@
 //! One image with the whole control plane, under each name that kubeadm expects.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::path::Path;
 
 use kubeha_lb::bootstrap::pod::Executable;
 use lab::{KUBERNETES, kubernetes_program, program};
 use serde_json::json;
+
+/// Its name for the tests' own pods.
+pub const NAME: &str = "localhost/control-plane:test";
 
 const PROGRAMS: [&str; 4] = [
     "etcd",
@@ -23,8 +27,11 @@ pub fn write(path: &Path, names: &[String]) {
     }
     let sleep = program("sleep");
     add(&sleep, Path::new("sleep"));
+    let tee = program("tee");
+    add(&tee, Path::new("tee"));
     // Some builds of the control plane need the loader too.
-    for library in Executable::read(&sleep).unwrap().libraries {
+    let libraries = [&sleep, &tee].map(|path| Executable::read(path).unwrap().libraries);
+    for library in BTreeSet::from_iter(libraries.concat()) {
         add(&library, library.strip_prefix("/").unwrap());
     }
     let layer = layer.into_inner().unwrap();

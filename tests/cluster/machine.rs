@@ -5,17 +5,29 @@ use std::fs;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 
 use kubeha_lb::model::Status;
 use lab::{Host, Lab, Output, Process, eventually, program};
 
+/// For what takes Kubernetes seconds on a quiet machine.
+pub const PATIENCE: Duration = Duration::from_secs(240);
 /// Who root is outside.
 pub const FIRST_ID: u32 = 200_000;
 /// Ends a command that hangs. kubeadm gives up by itself well before.
 const COMMAND_LIMIT: &str = "900";
 
+/// Whose network namespace a machine runs in.
+#[derive(Clone, Copy)]
+pub enum Network {
+    /// Its root owns it, as a real host's does.
+    Own,
+    /// That of its `port`. Its root can use it, and only the test can change it.
+    Lab,
+}
+
 pub struct Machine {
-    /// The machine's port on the switch, whose interface has moved inside.
+    /// The machine's port on the switch. With a network of its own, the interface has moved inside.
     pub port: Host,
     site: PathBuf,
     init: Process,
@@ -23,39 +35,43 @@ pub struct Machine {
 }
 
 impl Machine {
-    pub fn boot(lab: &Lab, site: &Path, name: &str, number: u8) -> Self {
+    pub fn boot(lab: &Lab, site: &Path, name: &str, number: u8, network: Network) -> Self {
         let user_namespace = user_namespace();
-        let mut command = Command::new(program("nsenter"));
+        let port = lab.host(name, number);
+        let mut command = port.command("nsenter");
         command.arg(format!("--user=/proc/{}/ns/user", user_namespace.pid()));
-        command.args([
-            "unshare",
-            "--net",
-            "--mount",
-            "--uts",
-            "--ipc",
-            "--pid",
-            "--mount-proc",
-        ]);
-        command.args(["--fork", "--kill-child", "boot", name]);
+        command.args(["unshare", "--mount", "--uts", "--ipc", "--pid"]);
+        command.args(["--mount-proc", "--fork", "--kill-child"]);
+        match network {
+            Network::Own => command.args(["--net", "boot", name, "own"]),
+            Network::Lab => command.args(["boot", name, "lab"]),
+        };
         let init = Process::spawn(name, with_environment(&mut command, site));
         init.wait_for_output("booted");
 
-        let port = lab.host(name, number);
-        port.ip(&format!("link set {} netns {}", lab::INTERFACE, init.pid()));
         let machine = Self {
             port,
             site: site.to_owned(),
             init,
             _user_namespace: user_namespace,
         };
-        machine.sh(&format!(
-            "ip link set lo up; ip address add {}/24 dev eth0; ip link set eth0 up",
-            machine.address()
-        ));
+        match network {
+            Network::Own => machine.take_the_interface(),
+            Network::Lab => machine.port.sysctl("ipv4/ip_forward", "1"),
+        }
         eventually("containerd starts", || {
             machine.try_sh("ctr version").succeeded()
         });
         machine
+    }
+
+    fn take_the_interface(&self) {
+        let (interface, pid) = (lab::INTERFACE, self.init.pid());
+        self.port.ip(&format!("link set {interface} netns {pid}"));
+        self.sh(&format!(
+            "ip link set lo up; ip address add {}/24 dev eth0; ip link set eth0 up",
+            self.address()
+        ));
     }
 
     pub fn name(&self) -> &str {
@@ -68,13 +84,9 @@ impl Machine {
 
     /// Runs a script as the node's root, and stops at its first error.
     pub fn try_sh(&self, script: &str) -> Output {
-        let pid = self.init.pid();
-        let mut command = Command::new(program("nsenter"));
-        command.arg(format!("--target={pid}"));
-        command.args(["--user", "--net", "--mount", "--uts", "--ipc"]);
-        command.arg(format!("--pid=/proc/{pid}/ns/pid_for_children"));
+        let mut command = self.enter();
         command.args(["timeout", COMMAND_LIMIT, "sh", "-ec", script]);
-        let mut output = lab::run(with_environment(&mut command, &self.site));
+        let mut output = lab::run(&mut command);
         output.command = format!("on {}:\n{script}\n", self.name());
         output
     }
@@ -82,6 +94,22 @@ impl Machine {
     #[track_caller]
     pub fn sh(&self, script: &str) -> String {
         self.try_sh(script).success()
+    }
+
+    /// Starts a command as the node's root. Spaces part its words.
+    pub fn spawn(&self, command: &str) -> Process {
+        let label = format!("{command} on {}", self.name());
+        Process::spawn(&label, self.enter().args(command.split(' ')))
+    }
+
+    fn enter(&self) -> Command {
+        let pid = self.init.pid();
+        let mut command = Command::new(program("nsenter"));
+        command.arg(format!("--target={pid}"));
+        command.args(["--user", "--net", "--mount", "--uts", "--ipc"]);
+        command.arg(format!("--pid=/proc/{pid}/ns/pid_for_children"));
+        with_environment(&mut command, &self.site);
+        command
     }
 
     pub fn holds_vip(&self) -> bool {
@@ -93,6 +121,15 @@ impl Machine {
     pub fn status(&self) -> Status {
         serde_json::from_str(&self.sh("kubeha-lb status --output json")).unwrap()
     }
+
+    /// Some kernels let no user namespace rewrite a packet's headers, as direct forwarding does.
+    pub fn may_rewrite_packets(&self) -> bool {
+        let rule = "add table ip t; add chain ip t c; add rule ip t c ip ttl set 3";
+        let output = self.try_sh(&format!("unshare --net nft '{rule}'"));
+        let is_refused = output.stderr.contains("Operation not permitted");
+        assert!(output.succeeded() || is_refused, "{output:#?}");
+        !is_refused
+    }
 }
 
 impl Drop for Machine {
@@ -100,7 +137,7 @@ impl Drop for Machine {
         if std::thread::panicking() {
             let logs = self.try_sh(
                 "cd /var/log; tail -n 40 pods/*kubeha-lb*/*/*.log || true
-                 tail -n 12 kubelet.log containerd.log pods/*etcd*/*/* pods/*apiserver*/*/* | cut -c -400",
+                 tail -n 12 kubelet.log containerd.log pods/default*/*/* pods/*etcd*/*/* pods/*apiserver*/*/* | cut -c -400",
             );
             eprintln!("---- logs of {}\n{}", self.name(), logs.stdout);
         }

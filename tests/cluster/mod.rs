@@ -1,8 +1,13 @@
 //! Real clusters, built by running what `kubeha-lb plan` prints: real kubeadm, kubelet, containerd,
-//! control plane and etcd, with our image as a static pod. Only systemctl and ssh are stand-ins.
+//! control plane and etcd, mostly with our image as a static pod. Only systemctl and ssh are
+//! stand-ins.
 
+mod audit;
+mod direct;
 mod existing_cluster;
 mod image;
+mod kube_proxy;
 mod machine;
 mod new_cluster;
 mod site;
+mod streams;

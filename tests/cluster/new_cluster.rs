@@ -1,10 +1,10 @@
 //! From bare hosts to three masters and a worker, and then the loss of the VIP's holder.
 
-use kubeha_lb::model::Channel;
+use kubeha_lb::model::Forwarding;
 use lab::{VIP, eventually_within};
 
-use super::machine::Machine;
-use super::site::{PATIENCE, Site};
+use super::machine::{Machine, PATIENCE};
+use super::site::Site;
 
 #[test]
 fn three_masters_outlive_the_holder() {
@@ -29,7 +29,7 @@ fn three_masters_outlive_the_holder_with_the_vip_on_port_6443() {
 
 /// Returns the config's path.
 fn build(site: &Site, settings: &str, port: u16) -> String {
-    let config = site.config(settings, "addon");
+    let config = site.config("", settings, "addon");
     let plan = site.plan(&format!("--config {config}"));
     assert_eq!(plan["kubernetesVersion"], site.version);
     site.run_steps(plan["steps"].as_array().unwrap());
@@ -43,17 +43,7 @@ fn build(site: &Site, settings: &str, port: u16) -> String {
     let pods = "-n kube-system get pods -l component=kubeha-lb -o jsonpath={.items[*].status.containerStatuses[0]";
     site.until_kubectl_prints(&format!("{pods}.ready}}"), "true true true");
     site.until_kubectl_prints(&format!("{pods}.restartCount}}"), "0 0 0");
-    for master in &site.masters {
-        eventually_within(PATIENCE, "`status` on the host shows every part up", || {
-            let status = master.status();
-            let usable = status.backends.iter().filter(|backend| backend.is_usable());
-            let peers = status
-                .peers
-                .iter()
-                .filter(|peer| peer.channel == Channel::Up);
-            (usable.count(), peers.count()) == (3, 2)
-        });
-    }
+    site.settle_with(Forwarding::Direct);
     config
 }
 
