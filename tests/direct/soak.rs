@@ -20,7 +20,7 @@ fn reorder(host: &Host) {
     ] {
         host.exec("tc", &command.split(' ').collect::<Vec<_>>());
     }
-    host.nft("table inet reorder { chain out { type filter hook postrouting priority 300; meta l4proto tcp numgen random mod 20 0 meta priority set 1:2; }; }");
+    host.nft("table inet reorder { chain out { type filter hook postrouting priority 300; meta l4proto tcp numgen random mod 20 0 meta priority set \"1:2\"; }; }");
 }
 
 #[derive(Default)]
