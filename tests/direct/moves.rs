@@ -2,7 +2,7 @@
 
 use std::thread::sleep;
 
-use lab::{Cluster, Signal, eventually};
+use lab::{Behaviour, Cluster, Signal, eventually};
 
 use super::support::{Crowd, apiserver_sees, direct, move_vip, ms, settle, start, tally};
 
@@ -95,6 +95,21 @@ fn a_node_whose_daemon_stays_down_goes_on_serving_and_passing_packets_on() {
         down.apiserver().requests() > before + 3
     });
     traffic.stop().assert_none_failed();
+}
+
+#[test]
+fn one_failed_check_after_a_restart_resets_nothing() {
+    let cluster = start(direct(3));
+    let mut crowd = Crowd::gather(&cluster);
+    let node = &cluster.nodes[(cluster.holder() + 1) % 3];
+    node.process().kill();
+    node.apiserver().set_behaviour(Behaviour::Silent);
+    node.start();
+    node.process().wait_for_output("is silent");
+    node.apiserver().set_behaviour(Behaviour::Serving);
+    settle(&cluster);
+    crowd.members.retain(|one| one.node.is_none());
+    crowd.assert_all_survive("the restart");
 }
 
 #[test]

@@ -27,6 +27,9 @@ const STICK_INTERVAL: Duration = Duration::from_millis(100);
 const MOVE_TIME: Duration = Duration::from_millis(300);
 /// A path is logged once it has lasted this long, which the steps of a start don't.
 const LOG_DELAY: Duration = Duration::from_millis(1500);
+/// A backend's first check decides alone, and one lost SYN must not end the connections that an
+/// earlier process left. A verdict of silence that lasts is acted on after this long.
+const FIRST_CHECKS: Duration = Duration::from_secs(10);
 const OPEN_RETRY: Duration = Duration::from_secs(10);
 const CONNECTIONS_PER_QUERY: usize = 256;
 
@@ -42,6 +45,7 @@ pub struct Worker {
     next_stick_update: Instant,
     logged: ForwardingStatus,
     changed: Instant,
+    started: Instant,
 }
 
 impl Worker {
@@ -64,6 +68,7 @@ impl Worker {
             next_stick_update: now,
             logged: ForwardingStatus::default(),
             changed: now,
+            started: now,
         };
         worker.open_forwarders(
             |services| RuleTable::open(services[0]).is_ok_and(|table| table.exists()),
@@ -261,6 +266,9 @@ impl Worker {
     }
 
     fn evict(&mut self, eviction: &Eviction, now: Instant) {
+        if eviction.cause == Cause::Silent && now < self.started + FIRST_CHECKS {
+            return;
+        }
         let start = if eviction.cause == Cause::Rebalanced {
             now + MOVE_TIME
         } else {

@@ -148,6 +148,7 @@ impl Forwarder {
     /// The last holder may have just died.
     pub fn on_takeover(&mut self, now: Instant) {
         self.probes.hurry(now);
+        self.needs_plan = true;
     }
 
     pub fn deadline(&self) -> Instant {

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use super::{Forwarder, RETRY_INTERVAL};
 use crate::datapath::direct::context::Context;
-use crate::datapath::direct::host::INTERVAL;
+use crate::datapath::direct::host::{INTERVAL, Reach};
 use crate::datapath::direct::kernel;
 use crate::datapath::direct::plan::{self, NodeState, Plan};
 use crate::datapath::direct::settings::Node;
@@ -31,7 +31,12 @@ impl Forwarder {
             Some(NodeState {
                 node,
                 address,
-                reach: probed.host.reach(),
+                reach: match probed.host.reach() {
+                    // A backup's rules choose only for its own clients, which need no steering. On the relay
+                    // they would not outlive the next move.
+                    Reach::Unknown if !context.is_holder => Reach::Answers { is_listening: true },
+                    reach => reach,
+                },
                 dialled: probed.dial.result,
                 is_connected: address == self.me || peer.is_some(),
                 blocked_client: blocked
