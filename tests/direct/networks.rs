@@ -138,6 +138,21 @@ fn a_client_that_the_holder_would_not_forward_takes_the_relay() {
 }
 
 #[test]
+fn a_master_that_dials_from_another_address_is_served_while_its_daemon_is_down() {
+    let cluster = start(direct(2));
+    let backup = use_only_a_backup(&cluster);
+    let source = "192.0.2.77".parse().unwrap();
+    backup.host.add_address(source);
+    let client = backup.host.client().with_source(source);
+    assert_eq!(client.backend(cluster.service).unwrap(), backup.name());
+    backup.process().stop();
+    // Once its rules leave it to the holder, which steers it straight back.
+    eventually("another node serves it", || {
+        client.backend(cluster.service).unwrap() != backup.name()
+    });
+}
+
+#[test]
 fn strict_hosts_forward_directly() {
     let firewall = "table inet firewall {
         chain early { type filter hook prerouting priority mangle; ct state invalid drop; }

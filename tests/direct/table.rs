@@ -73,6 +73,59 @@ fn a_saved_rule_set_loads_again_and_is_replaced() {
 }
 
 #[test]
+fn the_tables_of_a_vip_that_is_no_longer_the_first_are_replaced() {
+    let cluster = start(direct(1));
+    let node = &cluster.nodes[0];
+    let mut watch = cluster.client().watch(cluster.service).unwrap();
+    node.process().stop();
+    node.configure("vip: [192.0.2.101, 192.0.2.100]");
+    node.start();
+    settle(&cluster);
+    let tables = node.host.nft("list tables");
+    assert!(
+        tables.contains("192_0_2_101") && !tables.contains("192_0_2_100"),
+        "{tables}"
+    );
+    assert!(watch.echoes());
+}
+
+#[test]
+fn two_instances_share_their_hosts_and_their_apiservers() {
+    let cluster = start(direct(2));
+    let yaml = "vip: 192.0.2.101\nport: 9443\npeerPort: 9405\nvrrp: {routerId: 99}\nadmin: {listen: ':9404'}";
+    let start_second = |node: &lab::Node| {
+        let mut config = node.config();
+        config
+            .as_object_mut()
+            .unwrap()
+            .extend(serde_saphyr::from_str::<serde_json::Map<_, _>>(yaml).unwrap());
+        config["admin"]["socket"] = node.socket().with_extension("second").to_str().into();
+        let path = cluster
+            .lab
+            .scratch()
+            .write(&format!("{}.json", node.name()), config.to_string());
+        node.host
+            .spawn(lab::binary(), &["--config", path.to_str().unwrap(), "run"])
+    };
+    let seconds: Vec<_> = cluster.nodes.iter().map(start_second).collect();
+    seconds
+        .iter()
+        .for_each(|one| one.wait_for_output("take the direct path"));
+    for service in [cluster.service, "192.0.2.101:9443".parse().unwrap()] {
+        remote_clients(&cluster, 4)
+            .iter()
+            .for_each(|client| drop(client.backend(service).unwrap()));
+    }
+    lab::holds_for(ms(1500), "no alarm", || {
+        let mut logs = seconds
+            .iter()
+            .map(|one| one.output())
+            .chain(cluster.nodes.iter().map(lab::Node::log));
+        logs.all(|log| !log.contains("firewall or the reverse-path filter"))
+    });
+}
+
+#[test]
 fn a_leftover_table_does_not_capture_haproxys_clients() {
     let cluster = start(direct(2));
     let host = &cluster.nodes[0].host;

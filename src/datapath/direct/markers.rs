@@ -7,6 +7,8 @@ use std::ops::RangeInclusive;
 
 /// The holder chose this node for it.
 pub const STEERED: u8 = 200;
+/// The chosen node sent it itself, and has passed it on, since it would be a martian there.
+pub const PASSED_ON: u8 = 201;
 /// Every node got it, and none may pass it on. A steered packet that a node without our rules has
 /// routed back to the holder is in this range too, so it can't go round in a circle.
 pub const COPIED: RangeInclusive<u8> = 192..=199;

@@ -113,6 +113,7 @@ impl Forwarder {
                     self.stick_sets = None;
                 }
                 if !had_rules {
+                    self.remove_superseded_tables();
                     // Nothing was answered while the rules were gone, and they steer nothing
                     // until a probe has shown that the daemon lives.
                     self.probes.hurry(now);
@@ -135,6 +136,19 @@ impl Forwarder {
             }
         }
         self.has_rules()
+    }
+
+    /// A table bears the name of the first VIP, which may have been another before a restart.
+    fn remove_superseded_tables(&self) {
+        let tables = self.services[1..]
+            .iter()
+            .filter_map(|service| RuleTable::open(*service).ok());
+        for mut table in tables.filter(RuleTable::exists) {
+            let _ = table
+                .open_shortcut()
+                .and_then(|mut shortcut| shortcut.remove());
+            let _ = table.remove();
+        }
     }
 
     pub fn follow_stick_entries(&mut self, moves: &Moves, context: &Context, now: Instant) {

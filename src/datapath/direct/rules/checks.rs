@@ -85,6 +85,7 @@ impl Builder<'_> {
             rule().notrack(),
             rule()
                 .if_ttl(markers::PROBE)
+                .if_toward(self.plan.services[0])
                 .refresh_in(ALIVE, PORT)
                 .refresh_in(RECENTLY_ALIVE, PORT),
         ];

@@ -99,15 +99,14 @@ impl Builder<'_> {
     /// Follows a steered SYN from the DNAT through the input firewall.
     fn add_admission(&mut self, own_server: Option<SocketAddr>) {
         let rule = || self.rule();
-        let steered = |server| {
-            rule()
+        let mut translated = Vec::new();
+        for service in self.plan.services.iter().filter(|_| own_server.is_some()) {
+            let steered = rule()
                 .if_ttl(STEERED)
-                .if_toward(server)
                 .if_status(status::DNAT)
-                .unless_status(status::CONFIRMED)
-                .goto("admit")
-        };
-        let translated = own_server.into_iter().map(steered).collect();
+                .unless_status(status::CONFIRMED);
+            translated.push(steered.if_dialled(*service).goto("admit"));
+        }
         let admit = vec![
             rule()
                 .if_any_socket()

@@ -4,7 +4,7 @@ use pnet_packet::tcp::TcpFlags::{RST, SYN};
 
 use super::sets::{self, *};
 use super::{Builder, chain_of, selector};
-use crate::datapath::direct::markers::{self, COPIED, STEERED};
+use crate::datapath::direct::markers::{self, COPIED, PASSED_ON, STEERED};
 use crate::net::conntrack::{state, status};
 use crate::net::nftables::{Hook, Rule};
 use crate::pool::Method;
@@ -93,8 +93,20 @@ impl Builder<'_> {
             plan.listens_on_vip
                 .then(|| rule().delete_from(RELAYED, CONNECTION)),
         );
+        rules.push(rule().if_status(status::DNAT).accept());
+        // The holder knows only one of our addresses, and our own SYNs reach it while no daemon
+        // runs here.
+        let others = plan.nodes[1..].iter().filter(|node| node.can_accept);
+        rules.extend(others.min_by_key(|node| !node.keeps_clients).map(|other| {
+            rule()
+                .if_ttl(STEERED)
+                .if_from_local()
+                .set_ttl(PASSED_ON + 1)
+                .dup_to(other.address)
+                .drop()
+        }));
         rules.extend([
-            rule().if_status(status::DNAT).accept(),
+            rule().if_ttl(PASSED_ON).set_ttl(STEERED),
             // This goes on without the daemon: the holder may steer here while it is upgraded.
             match plan.me().port {
                 Some(_) => rule().if_ttl(STEERED).accept(),

@@ -186,6 +186,11 @@ impl Rule {
         self.compare_with_local(2, NFT_CMP_EQ) // FIB_F_DADDR
     }
 
+    /// `fib saddr type local`
+    pub fn if_from_local(self) -> Self {
+        self.compare_with_local(1, NFT_CMP_EQ) // FIB_F_SADDR
+    }
+
     /// `fib saddr type != local`
     pub fn unless_from_local(self) -> Self {
         self.compare_with_local(1, NFT_CMP_NEQ) // FIB_F_SADDR
