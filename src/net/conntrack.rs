@@ -4,7 +4,6 @@
 use std::io::{self, Read};
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::time::Duration;
 
 use rtnetlink::packet_core::{NLM_F_DUMP, NLMSG_DONE};
 use rtnetlink::sys::protocols::NETLINK_NETFILTER;
@@ -13,7 +12,7 @@ use socket2::SockRef;
 use super::attributes::{self, Attributes};
 use super::filter::Filter;
 use super::ip;
-use super::netlink::{self, Connection, attribute, fixed, tolerating};
+use super::netlink::{self, Connection, attribute, by_kind, fixed, tolerating};
 use super::nftables::Family;
 use crate::model::ClientConnection;
 
@@ -34,12 +33,15 @@ pub mod status {
 /// The bits of `ct event`.
 pub mod event {
     pub const DESTROY: u32 = 1 << 2;
+    pub const ASSURED: u32 = 1 << 4;
     pub const PROTOINFO: u32 = 1 << 5;
 }
 
-const NEW: i32 = 0;
 const GET: i32 = 1;
 const DELETE: i32 = 2;
+/// `IP_CT_TCP_FLAG_*`
+const CLOSE_INIT: u8 = 0x04;
+const DATA_UNACKNOWLEDGED: u8 = 0x10;
 /// The replies to this many requests fit a socket's buffer.
 const REQUESTS_AT_ONCE: usize = 32;
 /// Room for the events of some thousands of connections.
@@ -54,7 +56,10 @@ pub enum TcpState {
     Established,
     /// At least one side has sent its FIN.
     Closing,
-    TimeWait,
+    /// Both have, and each has had all its bytes acknowledged.
+    Closed,
+    /// The same, but some may still have to be sent again.
+    Finishing,
     Reset,
 }
 
@@ -134,19 +139,6 @@ impl Conntrack {
         self.for_each(entries, delete).map(drop)
     }
 
-    /// The kernel sets the usual timeout again at the connection's next packet.
-    pub fn expire_after(&self, connections: &[ClientConnection], time: Duration) -> io::Result<()> {
-        let update = |one: &ClientConnection| {
-            request(
-                NEW,
-                0,
-                one.client.ip(),
-                tuple(one).number(7, time.as_secs() as i32),
-            ) // TIMEOUT
-        };
-        self.for_each(connections, update).map(drop)
-    }
-
     fn for_each<T>(&self, items: &[T], request: impl Fn(&T) -> Vec<u8>) -> io::Result<Vec<Entry>> {
         let mut entries = Vec::new();
         for piece in items.chunks(REQUESTS_AT_ONCE) {
@@ -184,7 +176,6 @@ impl Events {
             SockRef::from(&socket).set_recv_buffer_size(EVENT_BUFFER)?;
         }
         for group in [
-            libc::NFNLGRP_CONNTRACK_NEW,
             libc::NFNLGRP_CONNTRACK_UPDATE,
             libc::NFNLGRP_CONNTRACK_DESTROY,
         ] {
@@ -234,41 +225,43 @@ impl AsFd for Events {
 
 impl Entry {
     fn decode(body: &[u8]) -> Option<Self> {
-        let all = attributes::of_reply(body)?;
-        let status = u32::from_be_bytes(fixed(all, 3)?); // STATUS
+        let all = by_kind::<13>(attributes::of_reply(body)?);
+        let number = |kind: usize| Some(u32::from_be_bytes(all[kind]?.try_into().ok()?));
+        let status = number(3)?; // STATUS
         if status & status::DNAT == 0 {
             return None;
         }
-        let (client, service) = endpoints(attribute(all, 1)?)?; // TUPLE_ORIG
-        let (server, source) = endpoints(attribute(all, 2)?)?; // TUPLE_REPLY
-        let tcp = attribute(all, 4).and_then(|info| attribute(info, 1)); // PROTOINFO, PROTOINFO_TCP
-        // The numbers are those of `enum tcp_conntrack`.
-        let state = tcp
-            .and_then(|tcp| fixed(tcp, 1))
-            .map(|[state]| match state {
-                // PROTOINFO_TCP_STATE
-                3 => TcpState::Established,
-                4..=6 => TcpState::Closing,
-                7 => TcpState::TimeWait,
-                8 => TcpState::Reset,
-                _ => TcpState::Opening,
-            });
-        let reply_flags = tcp.and_then(|tcp| fixed(tcp, 5)); // PROTOINFO_TCP_FLAGS_REPLY
-        let counters = |kind| {
-            let count = |field| fixed(attribute(all, kind)?, field).map(u64::from_be_bytes);
+        let (client, service) = endpoints(all[1]?)?; // TUPLE_ORIG
+        let (server, source) = endpoints(all[2]?)?; // TUPLE_REPLY
+        let tcp = all[4].and_then(|info| attribute(info, 1)); // PROTOINFO, PROTOINFO_TCP
+        let tcp = by_kind::<6>(tcp.unwrap_or_default());
+        let first_byte = |kind: usize| tcp[kind]?.first().copied();
+        // PROTOINFO_TCP_FLAGS_ORIGINAL and _REPLY
+        let [client_flags, server_flags] = [4, 5].map(|kind| first_byte(kind).unwrap_or(0));
+        // PROTOINFO_TCP_STATE, as in `enum tcp_conntrack`
+        let state = first_byte(1).map(|state| match state {
+            3 => TcpState::Established,
+            4..=6 => TcpState::Closing,
+            7 if (client_flags | server_flags) & DATA_UNACKNOWLEDGED != 0 => TcpState::Finishing,
+            7 => TcpState::Closed,
+            8 => TcpState::Reset,
+            _ => TcpState::Opening,
+        });
+        let counters = |kind: usize| {
+            let count = |field| fixed(all[kind]?, field).map(u64::from_be_bytes);
             Some(Counters {
                 packets: count(1)?,
                 bytes: count(2)?,
             }) // COUNTERS_PACKETS, COUNTERS_BYTES
         };
         Some(Self {
-            id: u32::from_be_bytes(fixed(all, 12)?), // ID
+            id: number(12)?, // ID
             connection: ClientConnection { client, service },
             server,
             source,
             was_answered: status & status::SEEN_REPLY != 0,
             state,
-            server_closed_first: reply_flags.is_some_and(|[flags, _mask]| flags & 0x04 != 0), // CLOSE_INIT
+            server_closed_first: server_flags & CLOSE_INIT != 0,
             counters: counters(9).zip(counters(10)).map(Into::into), // COUNTERS_ORIG, COUNTERS_REPLY
         })
     }
@@ -276,16 +269,15 @@ impl Entry {
 
 /// A TCP tuple's source and destination.
 fn endpoints(tuple: &[u8]) -> Option<(SocketAddr, SocketAddr)> {
-    let (addresses, protocol) = (attribute(tuple, 1)?, attribute(tuple, 2)?); // TUPLE_IP, TUPLE_PROTO
-    let endpoint = |side: u16| {
+    let [_, addresses, protocol] = by_kind(tuple); // TUPLE_IP, TUPLE_PROTO
+    let (addresses, protocol) = (by_kind::<5>(addresses?), by_kind::<4>(protocol?));
+    let endpoint = |side: usize| {
         // IP_V4_SRC and _DST, then IP_V6_SRC and _DST; PROTO_SRC_PORT and _DST_PORT.
-        let address = attribute(addresses, 1 + side).or_else(|| attribute(addresses, 3 + side))?;
-        Some(SocketAddr::new(
-            ip::from_octets(address)?,
-            u16::from_be_bytes(fixed(protocol, 2 + side)?),
-        ))
+        let address = ip::from_octets(addresses[1 + side].or(addresses[3 + side])?)?;
+        let port = u16::from_be_bytes(protocol[2 + side]?.try_into().ok()?);
+        Some(SocketAddr::new(address, port))
     };
-    let is_tcp = fixed(protocol, 1)? == [libc::IPPROTO_TCP as u8]; // PROTO_NUM
+    let is_tcp = protocol[1]? == [libc::IPPROTO_TCP as u8]; // PROTO_NUM
     endpoint(0).zip(endpoint(1)).filter(|_| is_tcp)
 }
 

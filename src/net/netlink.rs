@@ -49,11 +49,26 @@ pub fn attribute(attributes: &[u8], kind: u16) -> Option<&[u8]> {
 }
 
 pub fn all_attributes(attributes: &[u8], kind: u16) -> impl Iterator<Item = &[u8]> {
-    let all = NlasIterator::new(attributes).map_while(Result::ok);
-    all.filter(move |attribute| attribute.kind() == kind)
+    each_attribute(attributes).filter_map(move |(its, value)| (its == kind).then_some(value))
+}
+
+/// The values of the attributes numbered below `N`, found in one pass.
+pub fn by_kind<const N: usize>(attributes: &[u8]) -> [Option<&[u8]>; N] {
+    let mut values = [None; N];
+    for (kind, value) in each_attribute(attributes) {
+        if let Some(place) = values.get_mut(usize::from(kind)) {
+            *place = Some(value);
+        }
+    }
+    values
+}
+
+fn each_attribute(attributes: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {
+    NlasIterator::new(attributes)
+        .map_while(Result::ok)
         .filter_map(|found| {
-            let length = usize::from(found.length());
-            found.into_inner().get(4..length)
+            let (kind, length) = (found.kind(), usize::from(found.length()));
+            Some((kind, found.into_inner().get(4..length)?))
         })
 }
 

@@ -1,6 +1,6 @@
 //! Operators' commands and counts, for connections that no daemon relays.
 
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Read, Write};
 use std::thread;
 
 use lab::{Cluster, eventually, wait_for};
@@ -117,6 +117,35 @@ fn connections_and_bytes_are_counted_and_logged_and_counted_again_after_a_restar
         "{line}"
     );
     assert_eq!(counts(&cluster), [0, 0]);
+}
+
+#[test]
+fn every_kind_of_close_is_counted_and_leaves_no_entry() {
+    let cluster = start(direct(2));
+    for client in [cluster.client(), cluster.nodes[0].host.client()] {
+        for _ in 0..20 {
+            client.backend(cluster.service).unwrap();
+            // The server closes first.
+            let mut tcp = client.tcp(cluster.service).unwrap();
+            tcp.write_all(b"not TLS").unwrap();
+            tcp.read_to_end(&mut Vec::new()).unwrap();
+            let watch = client.watch(cluster.service).unwrap();
+            socket2::SockRef::from(watch.tcp())
+                .set_linger(Some(ms(0)))
+                .unwrap();
+        }
+    }
+    let entries = |node: &lab::Node| node.host.exec("conntrack", &["-L", "--dst-nat"]);
+    eventually("all are gone", || {
+        counts(&cluster) == [0, 0] && cluster.nodes.iter().all(|node| entries(node).is_empty())
+    });
+    let totals = cluster
+        .nodes
+        .iter()
+        .flat_map(|node| node.status().backends)
+        .map(|one| one.connections_total);
+    // The witness is not counted, and neither are checks.
+    assert_eq!(totals.sum::<u64>(), 120);
 }
 
 #[test]

@@ -173,6 +173,33 @@ fn ports_that_are_used_again_at_once_reach_their_new_owners() {
 }
 
 #[test]
+fn a_former_owners_stale_entry_does_not_reset_a_new_connection_between_the_same_ports() {
+    let cluster = start(direct(3).yaml("sticky: {enabled: false}\nbalance: least-connections"));
+    cluster
+        .client_host
+        .sysctl("ipv4/ip_local_port_range", "40000 40001");
+    let holder = cluster.holder();
+    for (index, node) in cluster.nodes.iter().enumerate() {
+        // Calico sets it. A frozen daemon deletes no entry.
+        node.host
+            .sysctl("netfilter/nf_conntrack_tcp_be_liberal", "1");
+        if index != holder {
+            node.process().signal(lab::Signal::STOP);
+        }
+    }
+    let mut owners = Vec::new();
+    for round in 0..30 {
+        let mut watch = cluster.client().watch(cluster.service).unwrap();
+        assert!(watch.echoes(), "round {round}");
+        socket2::SockRef::from(watch.tcp())
+            .set_linger(Some(ms(0)))
+            .unwrap();
+        owners.push(watch.backend.clone());
+    }
+    assert_eq!(tally(&owners).len(), 3);
+}
+
+#[test]
 fn a_relayed_connection_of_a_dead_holder_is_still_reset() {
     let cluster = start(direct(3));
     configure_all(&cluster, "timeouts: {idle: 1h}");

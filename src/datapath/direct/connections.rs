@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::settings::Node;
 use crate::datapath::access_log::{self, Served};
@@ -12,11 +12,6 @@ use crate::model::{ClientConnection, ClientUpdate};
 use crate::net::conntrack::{Conntrack, Counters, Entry, Event, TcpState};
 use crate::pool::{Cause, Eviction, Pool, Target};
 
-/// Conntrack would keep a closed connection for two minutes, and might take the packets of a new
-/// one between the same ports, which another node owns, for its own.
-const CLOSED_ENTRY_LIFE: Duration = Duration::from_secs(10);
-/// Past this many, handshakes are not followed. They count once they are complete.
-const MOST_WITH_HANDSHAKES: usize = 100_000;
 /// A TCP header with timestamps, which nearly every segment has.
 const TCP_HEADER: u64 = 32;
 
@@ -28,6 +23,8 @@ pub struct Connections {
     /// This node first.
     pub nodes: Vec<Node>,
     pub logs_access: bool,
+    /// Both sides have closed them, and the last acknowledgement will bring no event.
+    finishing: HashSet<ClientConnection>,
     /// What the peers have yet to be told.
     opened: HashSet<ClientConnection>,
     closed: Vec<ClientConnection>,
@@ -37,22 +34,14 @@ pub struct Connections {
 }
 
 struct Tracked {
+    /// As it was last seen.
     entry: Entry,
-    stage: Stage,
-}
-
-enum Stage {
-    Opening,
-    Open(Open),
-    /// We are resetting it, and conntrack doesn't know yet.
-    Ended,
-}
-
-struct Open {
     target: Arc<Target>,
     since: Instant,
     /// The bytes each way that the target's totals include.
     counted: [u64; 2],
+    /// Why it ended, and when. It stays until its entry goes, which brings the last byte counts.
+    ended: Option<(&'static str, Instant)>,
 }
 
 /// What a batch of events calls for.
@@ -74,6 +63,7 @@ impl Connections {
             tracked: HashMap::new(),
             nodes: Vec::new(),
             logs_access: false,
+            finishing: HashSet::new(),
             opened: HashSet::new(),
             closed: Vec::new(),
             open_count: 0,
@@ -90,10 +80,7 @@ impl Connections {
     }
 
     pub fn open(&self) -> impl Iterator<Item = &Entry> {
-        let open = self
-            .tracked
-            .values()
-            .filter(|one| matches!(one.stage, Stage::Open(_)));
+        let open = self.tracked.values().filter(|one| one.ended.is_none());
         open.map(|one| &one.entry)
     }
 
@@ -114,15 +101,15 @@ impl Connections {
     }
 
     pub fn on_events(&mut self, events: Vec<Event>, now: Instant) -> News {
-        let (mut news, mut finished) = (News::default(), Vec::new());
+        let (mut news, mut closed) = (News::default(), Vec::new());
         for event in events {
             match event {
-                Event::Changed(entry) => self.on_change(entry, true, &mut finished, now),
+                Event::Changed(entry) => closed.extend(self.on_change(entry, true, now)),
                 Event::Removed(entry) => self.on_removal(entry, &mut news, now),
                 Event::Overrun => news.needs_listing = true,
             }
         }
-        self.finish(finished, now);
+        self.delete(&closed);
         news
     }
 
@@ -138,33 +125,31 @@ impl Connections {
             .values()
             .map(|one| one.entry)
             .filter(|entry| !present.contains(&entry.id));
-        let (mut news, mut finished) = (News::default(), Vec::new());
+        let mut news = News::default();
         for entry in gone.collect::<Vec<_>>() {
             self.on_removal(entry, &mut news, now);
         }
-        for entry in listed {
-            self.on_change(entry, false, &mut finished, now);
-        }
-        self.finish(finished, now);
-        for Tracked { entry, stage } in self.tracked.values_mut() {
-            if let Stage::Open(open) = stage {
-                open.count(entry);
-                let (client, backend) = (entry.connection.client.ip(), open.target.id);
-                self.pool
-                    .decide(|balancer| balancer.keep_following(client, backend, now));
-            }
+        self.on_listed(listed, now);
+        for one in self.tracked.values().filter(|one| one.ended.is_none()) {
+            let (client, backend) = (one.entry.connection.client.ip(), one.target.id);
+            self.pool
+                .decide(|balancer| balancer.keep_following(client, backend, now));
         }
         self.tracked.shrink_to(self.tracked.len() * 2);
         news.lost
     }
 
+    /// Looks again at the connections that were about to close.
+    pub fn review_finishing(&mut self, now: Instant) {
+        let finishing = Vec::from_iter(std::mem::take(&mut self.finishing));
+        self.on_listed(self.conntrack.get(&finishing).unwrap_or_default(), now);
+    }
+
     /// Ends the connections that the pool asks for. The caller resets them.
     pub fn evict(&mut self, eviction: &Eviction, now: Instant) -> Vec<Entry> {
-        let is_due = |one: &Tracked| {
-            matches!(&one.stage, Stage::Open(open) if Arc::ptr_eq(&open.target, &eviction.target))
-                && eviction.claim_one()
-        };
-        let entries = self.end(access_log::eviction_label(eviction.cause), is_due, now);
+        let is_due =
+            |one: &Tracked| Arc::ptr_eq(&one.target, &eviction.target) && eviction.claim_one();
+        let entries = self.end_each(access_log::eviction_label(eviction.cause), is_due, now);
         if eviction.cause == Cause::Rebalanced {
             for entry in &entries {
                 self.pool
@@ -177,109 +162,106 @@ impl Connections {
     /// Ends the open connections that `is_due` picks. The caller resets them.
     pub fn end_where(
         &mut self,
-        ending: &str,
+        ending: &'static str,
         is_due: impl Fn(&Entry) -> bool,
         now: Instant,
     ) -> Vec<Entry> {
-        self.end(
-            ending,
-            |one| matches!(one.stage, Stage::Open(_)) && is_due(&one.entry),
-            now,
-        )
+        self.end_each(ending, |one| is_due(&one.entry), now)
     }
 
     /// Makes the next SYN of each unanswered connection to `server` choose a backend again.
-    pub fn restart_handshakes_with(&mut self, server: IpAddr) {
-        let is_waiting =
-            |_: &_, one: &mut Tracked| !one.entry.was_answered && one.entry.server.ip() == server;
-        let waiting: Vec<Entry> = self
-            .tracked
-            .extract_if(is_waiting)
-            .map(|(_, one)| one.entry)
-            .collect();
-        let _ = self.conntrack.delete(&waiting);
+    pub fn restart_handshakes_with(&self, server: IpAddr) {
+        let mut waiting = self.conntrack.list(&self.services).unwrap_or_default();
+        waiting.retain(|entry| !entry.was_answered && entry.server.ip() == server);
+        self.delete(&waiting);
     }
 
-    fn end(&mut self, ending: &str, is_due: impl Fn(&Tracked) -> bool, now: Instant) -> Vec<Entry> {
-        let due = self.tracked.values_mut().filter(|one| is_due(one));
-        let mut ended = Vec::new();
-        for one in due {
-            if let Stage::Open(open) = std::mem::replace(&mut one.stage, Stage::Ended) {
-                ended.push((one.entry, open));
-            }
-        }
-        self.read_counters(&mut ended);
-        let close = |(entry, open): (Entry, Open)| {
-            self.note_closed(&entry);
-            self.close(&entry, open, ending, now);
-            entry
-        };
-        ended.into_iter().map(close).collect()
-    }
-
-    /// `is_new` is false for a listing, whose connections may have been open for days.
-    fn on_change(
+    fn end_each(
         &mut self,
-        entry: Entry,
-        is_new: bool,
-        finished: &mut Vec<(Entry, Open)>,
+        ending: &'static str,
+        is_due: impl Fn(&Tracked) -> bool,
         now: Instant,
-    ) {
-        let Some(state) = entry.state else {
-            return;
-        };
-        let stage = match self.tracked.remove(&entry.connection) {
-            Some(known) if known.entry.id == entry.id => known.stage,
-            Some(Tracked {
-                entry: earlier,
-                stage: Stage::Open(open),
-            }) => {
-                self.note_closed(&earlier);
-                finished.push((earlier, open));
-                Stage::Opening
-            }
-            _ => Stage::Opening,
-        };
-        let stage = match (stage, state) {
-            (Stage::Opening, TcpState::Established | TcpState::Closing) => {
-                Stage::Open(self.adopt(&entry, is_new, now))
-            }
-            (Stage::Open(open), TcpState::TimeWait | TcpState::Reset) => {
-                self.note_closed(&entry);
-                return finished.push((entry, open));
-            }
-            (_, TcpState::TimeWait | TcpState::Reset) => return,
-            (Stage::Opening, TcpState::Opening) if self.tracked.len() >= MOST_WITH_HANDSHAKES => {
-                return;
-            }
-            (stage, _) => stage,
-        };
-        self.tracked
-            .insert(entry.connection, Tracked { entry, stage });
+    ) -> Vec<Entry> {
+        let due = self
+            .tracked
+            .values()
+            .filter(|one| one.ended.is_none() && is_due(one));
+        let entries: Vec<Entry> = due.map(|one| one.entry).collect();
+        entries
+            .iter()
+            .for_each(|entry| self.end(&entry.connection, ending, now));
+        entries
+    }
+
+    fn on_listed(&mut self, entries: Vec<Entry>, now: Instant) {
+        let closed = entries
+            .into_iter()
+            .filter_map(|entry| self.on_change(entry, false, now));
+        let closed: Vec<Entry> = closed.collect();
+        self.delete(&closed);
+    }
+
+    /// Returns the entry if its connection is over. `is_new` is false for a listing, whose
+    /// connections may have been open for days.
+    fn on_change(&mut self, entry: Entry, is_new: bool, now: Instant) -> Option<Entry> {
+        let (state, connection) = (entry.state?, entry.connection);
+        if let Some(earlier) = self
+            .tracked
+            .get(&connection)
+            .map(|one| one.entry)
+            .filter(|one| one.id != entry.id)
+        {
+            self.on_removal(earlier, &mut News::default(), now);
+        }
+        match (self.tracked.get_mut(&connection), state) {
+            (Some(known), _) => known.update(entry),
+            (None, TcpState::Established | TcpState::Closing) => self.adopt(entry, is_new, now),
+            (None, _) => {}
+        }
+        if state == TcpState::Finishing && self.has(&connection) {
+            self.finishing.insert(connection);
+        }
+        self.end(&connection, ending_of(&entry)?, now);
+        Some(entry)
     }
 
     fn on_removal(&mut self, entry: Entry, news: &mut News, now: Instant) {
-        let is_tracked = self
+        let connection = entry.connection;
+        let Some(known) = self
             .tracked
-            .get(&entry.connection)
-            .is_some_and(|one| one.entry.id == entry.id);
-        match is_tracked
-            .then(|| self.tracked.remove(&entry.connection))
-            .flatten()
-            .map(|one| one.stage)
-        {
-            Some(Stage::Open(open)) => {
-                news.lost.push(entry.connection);
-                self.note_closed(&entry);
-                self.close(&entry, open, "lost", now);
-            }
+            .get_mut(&connection)
+            .filter(|one| one.entry.id == entry.id)
+        else {
             // A reset in answer to a SYN removes the entry at once.
-            Some(Stage::Opening) if !entry.was_answered => news.refusing.push(entry.server.ip()),
-            _ => {}
+            return news
+                .refusing
+                .extend((!entry.was_answered).then_some(entry.server.ip()));
+        };
+        known.update(entry);
+        if known.ended.is_none() && ending_of(&entry).is_none() {
+            news.lost.push(connection);
+        }
+        self.end(&connection, ending_of(&entry).unwrap_or("lost"), now);
+        if let Some(Tracked {
+            target,
+            since,
+            counted,
+            ended: Some((ending, at)),
+            ..
+        }) = self.tracked.remove(&connection)
+            && self.logs_access
+        {
+            let [bytes_to_backend, bytes_from_backend] = counted;
+            let served = Served {
+                backend: &target.name,
+                bytes_to_backend,
+                bytes_from_backend,
+            };
+            access_log::write(connection.client, served, at - since, ending);
         }
     }
 
-    fn adopt(&mut self, entry: &Entry, is_new: bool, now: Instant) -> Open {
+    fn adopt(&mut self, entry: Entry, is_new: bool, now: Instant) {
         // The backend may be configured with its node's address in the other family.
         let node = self
             .nodes
@@ -302,62 +284,41 @@ impl Connections {
         }
         self.open_count += 1;
         self.new_count += 1;
-        Open {
-            target,
-            since: now,
-            counted: payload_bytes(entry).unwrap_or_default(),
-        }
+        let counted = payload_bytes(&entry).unwrap_or_default();
+        self.tracked.insert(
+            entry.connection,
+            Tracked {
+                entry,
+                target,
+                since: now,
+                counted,
+                ended: None,
+            },
+        );
     }
 
-    /// Closes connections that ended by themselves.
-    fn finish(&mut self, mut finished: Vec<(Entry, Open)>, now: Instant) {
-        self.read_counters(&mut finished);
-        let waiting = finished.iter().map(|(entry, _)| entry).filter(|entry| {
-            entry.state == Some(TcpState::TimeWait) && !self.has(&entry.connection)
-        });
-        let waiting: Vec<_> = waiting.map(|entry| entry.connection).collect();
-        let _ = self.conntrack.expire_after(&waiting, CLOSED_ENTRY_LIFE);
-        for (entry, open) in finished {
-            let ending = match (entry.state, entry.server_closed_first) {
-                (Some(TcpState::TimeWait), true) => "backend-closed",
-                (Some(TcpState::TimeWait), false) => "client-closed",
-                _ => "reset",
-            };
-            self.close(&entry, open, ending, now);
-        }
-    }
-
-    fn read_counters(&self, connections: &mut [(Entry, Open)]) {
-        let keys: Vec<_> = connections
-            .iter()
-            .map(|(entry, _)| entry.connection)
-            .collect();
-        let current = self.conntrack.get(&keys).into_iter().flatten();
-        let counters: HashMap<u32, _> = current.map(|entry| (entry.id, entry.counters)).collect();
-        for (entry, _) in connections {
-            entry.counters = counters.get(&entry.id).copied().unwrap_or(entry.counters);
-        }
-    }
-
-    fn note_closed(&mut self, entry: &Entry) {
-        if self.is_shared(&entry.connection) && !self.opened.remove(&entry.connection) {
-            self.closed.push(entry.connection);
-        }
-    }
-
-    fn close(&mut self, entry: &Entry, mut open: Open, ending: &str, now: Instant) {
-        open.count(entry);
+    /// Counts a connection out, unless that has been done.
+    fn end(&mut self, connection: &ClientConnection, ending: &'static str, now: Instant) {
+        let Some(one) = self
+            .tracked
+            .get_mut(connection)
+            .filter(|one| one.ended.is_none())
+        else {
+            return;
+        };
+        one.ended = Some((ending, now));
         self.open_count -= 1;
-        self.pool.decide(|balancer| balancer.release(&open.target));
-        if self.logs_access {
-            let [bytes_to_backend, bytes_from_backend] = open.counted;
-            let served = Served {
-                backend: &open.target.name,
-                bytes_to_backend,
-                bytes_from_backend,
-            };
-            access_log::write(entry.connection.client, served, now - open.since, ending);
+        self.pool.decide(|balancer| balancer.release(&one.target));
+        if self.is_shared(connection) && !self.opened.remove(connection) {
+            self.closed.push(*connection);
         }
+    }
+
+    /// Conntrack would keep a closed connection for two minutes, and might take the packets of a
+    /// new one between the same ports, which another node owns, for its own.
+    fn delete(&self, entries: &[Entry]) {
+        // Those that stay expire by themselves.
+        let _ = self.conntrack.delete(entries);
     }
 
     /// A client on this host dies with it, and needs no reset from another node.
@@ -371,17 +332,28 @@ impl Connections {
     }
 }
 
-impl Open {
-    fn count(&mut self, entry: &Entry) {
+impl Tracked {
+    fn update(&mut self, entry: Entry) {
+        self.entry = entry;
         let totals = [
             &self.target.traffic.to_backend,
             &self.target.traffic.from_backend,
         ];
-        let bytes = payload_bytes(entry).into_iter().flatten();
+        let bytes = payload_bytes(&entry).into_iter().flatten();
         for ((total, counted), bytes) in totals.into_iter().zip(&mut self.counted).zip(bytes) {
             total.fetch_add(bytes.saturating_sub(*counted), Relaxed);
             *counted = bytes.max(*counted);
         }
+    }
+}
+
+/// `None` while it is not over.
+fn ending_of(entry: &Entry) -> Option<&'static str> {
+    match entry.state? {
+        TcpState::Closed if entry.server_closed_first => Some("backend-closed"),
+        TcpState::Closed => Some("client-closed"),
+        TcpState::Reset => Some("reset"),
+        _ => None,
     }
 }
 

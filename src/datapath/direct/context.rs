@@ -8,7 +8,7 @@ use super::settings::{Node, Peer, Settings};
 use crate::datapath::peer_clients::PeerClients;
 use crate::model::ClientConnection;
 use crate::net::SegmentSender;
-use crate::net::conntrack::Conntrack;
+use crate::net::conntrack::{Conntrack, TcpState};
 use crate::pool::Pool;
 
 pub struct Context {
@@ -34,7 +34,11 @@ impl Context {
         let Ok(entries) = self.conntrack.get(&connections) else {
             return Vec::new();
         };
-        let present: HashSet<_> = entries.iter().map(|entry| entry.connection).collect();
+        let present: HashSet<_> = entries
+            .iter()
+            .filter(|entry| entry.state != Some(TcpState::Reset))
+            .map(|entry| entry.connection)
+            .collect();
         connections.retain(|one| !present.contains(one));
         connections
     }

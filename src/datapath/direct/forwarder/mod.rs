@@ -292,6 +292,7 @@ impl Forwarder {
             self.needs_plan |= self.is_offer_changing || self.stick_sets.is_none();
             self.check_firewall(context, now);
             self.read_unknown(context);
+            self.connections.review_finishing(now);
         }
     }
 }

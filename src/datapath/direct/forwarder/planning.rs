@@ -101,6 +101,18 @@ impl Forwarder {
         let old = self.table.plan();
         let was_in_doubt = old.is_none_or(|old| plan.watches_firewall && !old.watches_firewall);
         let had_rules = old.is_some();
+        let answered = |address| {
+            old.is_some_and(|old| {
+                old.nodes
+                    .iter()
+                    .any(|node| node.address == address && node.answers)
+            })
+        };
+        let lost = plan
+            .nodes
+            .iter()
+            .filter(|node| !node.answers && answered(node.address));
+        let lost: Vec<IpAddr> = lost.map(|node| node.address).collect();
         // First, so that it never sends packets to a node that the other table has given up.
         match self.shortcut.apply(plan.clone()) {
             Ok(Applied::Created) => self.stick_sets = None,
@@ -118,6 +130,8 @@ impl Forwarder {
                     // until a probe has shown that the daemon lives.
                     self.probes.hurry(now);
                 }
+                lost.into_iter()
+                    .for_each(|node| self.connections.restart_handshakes_with(node));
                 if was_in_doubt {
                     let open = self.connections.open().map(|entry| entry.connection);
                     context.resets.prompt(open.collect(), now);

@@ -49,7 +49,6 @@ impl Forwarder {
             if probed.dial.result != Dialled::NoAnswer {
                 continue;
             }
-            self.connections.restart_handshakes_with(address);
             if let Reach::Silent { since } = probed.host.reach() {
                 let ended = self.connections.end_where(
                     "backend-silent",

@@ -2,21 +2,28 @@
 //! node's for a client on this host or in one of its pods.
 
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use libc::{NF_INET_LOCAL_IN, NF_INET_LOCAL_OUT, NF_INET_POST_ROUTING, NF_INET_PRE_ROUTING};
+use pnet_packet::tcp::TcpFlags::{FIN, RST, SYN};
 
 use super::sets::*;
 use super::{Builder, chain_of};
-use crate::datapath::direct::markers::{STEERED, TRIAL_PORT};
+use crate::datapath::direct::markers::{COPIED, STEERED, TRIAL_PORT};
 use crate::model::WITNESS_MARK;
 use crate::net::conntrack::{event, status};
-use crate::net::nftables::{Hook, Rule};
+use crate::net::nftables::{Field, Hook, Rule};
 use crate::pool::Method;
 
 /// Ahead of kube-proxy's chains.
 const DNAT_PRIORITY: i32 = libc::NF_IP_PRI_NAT_DST - 10;
 const SNAT_PRIORITY: i32 = libc::NF_IP_PRI_NAT_SRC - 10;
 const AFTER_DNAT: i32 = libc::NF_IP_PRI_NAT_DST + 5;
+/// nftables can't see a connection's TCP state, but its timeout gives it away. By default that is
+/// at least five minutes while it is open, at most two once it closes, and at most 30 s after both
+/// FINs or a reset. With other settings, a close is found by the next listing.
+const CLOSING: Duration = Duration::from_secs(125);
+const LAST_STEP: Duration = Duration::from_secs(35);
 
 impl Builder<'_> {
     pub(super) fn add_nat(&mut self) {
@@ -27,7 +34,12 @@ impl Builder<'_> {
         let [mut output, mut input, mut postrouting] = [const { Vec::new() }; 3];
         for service in &plan.services {
             let opening = || self.rule().if_toward(*service).if_opening();
-            prerouting.extend(own_server.map(|server| dnat(opening().if_ttl(STEERED), server)));
+            prerouting.extend(own_server.map(|server| {
+                opening()
+                    .if_ttl(STEERED)
+                    .set_events(event::ASSURED | event::DESTROY)
+                    .dnat_to(server)
+            }));
             if plan.choice.is_some() {
                 let routed = opening()
                     .if_in(PORT, ALIVE)
@@ -67,7 +79,10 @@ impl Builder<'_> {
             postrouting,
         );
         self.add_local_clients();
-        self.add_admission(own_server);
+        self.add_admission();
+        plan.services
+            .iter()
+            .for_each(|service| self.add_closing(*service));
     }
 
     fn add_local_clients(&mut self) {
@@ -77,7 +92,10 @@ impl Builder<'_> {
         };
         for node in &plan.nodes {
             if let Some(port) = node.port {
-                let rule = dnat(self.rule(), (node.address, port).into());
+                let rule = self
+                    .rule()
+                    .set_events(event::PROTOINFO | event::DESTROY)
+                    .dnat_to((node.address, port).into());
                 self.chain(&chain_of("connect", node.address), vec![rule]);
             }
         }
@@ -97,15 +115,21 @@ impl Builder<'_> {
     }
 
     /// Follows a steered SYN from the DNAT through the input firewall.
-    fn add_admission(&mut self, own_server: Option<SocketAddr>) {
+    fn add_admission(&mut self) {
         let rule = || self.rule();
-        let mut translated = Vec::new();
-        for service in self.plan.services.iter().filter(|_| own_server.is_some()) {
-            let steered = rule()
-                .if_ttl(STEERED)
-                .if_status(status::DNAT)
-                .unless_status(status::CONFIRMED);
+        let mut translated = vec![rule().unless_status(status::DNAT).accept()];
+        for service in &self.plan.services {
+            let steered = rule().if_ttl(STEERED).unless_status(status::CONFIRMED);
             translated.push(steered.if_dialled(*service).goto("admit"));
+            let closing = rule()
+                .if_expires_within(CLOSING)
+                .if_to(self.plan.me().address)
+                .if_flags(0, SYN);
+            translated.push(
+                closing
+                    .if_dialled(*service)
+                    .goto(&chain_of("closing", service.ip())),
+            );
         }
         let admit = vec![
             rule()
@@ -130,9 +154,32 @@ impl Builder<'_> {
         self.chain("admit", admit);
         self.chain("admitted", admitted);
     }
-}
 
-fn dnat(rule: Rule, server: SocketAddr) -> Rule {
-    rule.set_events(event::PROTOINFO | event::DESTROY)
-        .dnat_to(server)
+    /// For the packets of a connection that conntrack takes to be half open, closing or closed.
+    fn add_closing(&mut self, service: SocketAddr) {
+        let rule = || self.rule();
+        // An event for each step of a close would cost more than all its packets. The client's
+        // first FIN is the one packet here that can't be its last.
+        let report =
+            |rule: Rule| rule.set_events(event::PROTOINFO | event::ASSURED | event::DESTROY);
+        // No socket has it, so the entry is stale, and another node may own a new connection
+        // between the same ports. The kernel would answer with a reset.
+        let stale = rule().if_flags(0, RST).if_wildcard_listener();
+        let as_sent = stale
+            .set_address(Field::Destination, service.ip())
+            .set_port(Field::DestinationPort, service.port());
+        let rules = vec![
+            report(rule().if_flags(0, FIN)),
+            report(rule().if_expires_within(LAST_STEP)),
+            as_sent.goto("stale"),
+        ];
+        let stale = vec![
+            rule().if_ttl_in(COPIED).goto("not_here"),
+            rule().goto("search"),
+        ];
+        self.chain(&chain_of("closing", service.ip()), rules);
+        if service == self.plan.services[0] {
+            self.chain("stale", stale);
+        }
+    }
 }

@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
 use libc::{NFT_CMP_EQ, NFT_CMP_NEQ};
 
@@ -234,17 +235,24 @@ impl Rule {
             .equals(&service.port().to_be_bytes())
     }
 
+    /// `ct expiration < TIME`
+    pub fn if_expires_within(self, time: Duration) -> Self {
+        let milliseconds = time.as_millis() as u32;
+        self.load_ct(libc::NFT_CT_EXPIRATION)
+            .swap_to_big_endian(4)
+            .compare(libc::NFT_CMP_LT, &milliseconds.to_be_bytes())
+    }
+
     /// `ct bytes >= 0`. Having it in any rule makes conntrack count bytes.
     pub fn if_counted(self) -> Self {
-        let to_big_endian = Attributes::default()
-            .number(1, FIRST) // BYTEORDER_SREG
-            .number(2, FIRST) // BYTEORDER_DREG
-            .number(3, libc::NFT_BYTEORDER_HTON) // BYTEORDER_OP
-            .number(4, 8) // BYTEORDER_LEN
-            .number(5, 8); // BYTEORDER_SIZE
         self.load_ct(libc::NFT_CT_BYTES)
-            .then("byteorder", to_big_endian)
+            .swap_to_big_endian(8)
             .compare(libc::NFT_CMP_GTE, &[0; 8])
+    }
+
+    /// `socket wildcard 1`: only a listener on every address would take it.
+    pub fn if_wildcard_listener(self) -> Self {
+        self.load_socket(2).equals(&[1]) // SOCKET_WILDCARD
     }
 
     /// `socket wildcard 0`: a connected socket takes it, or a listener bound to this very address.

@@ -157,6 +157,17 @@ impl Rule {
             .compare(operator, &padded)
     }
 
+    /// A comparison goes byte by byte.
+    fn swap_to_big_endian(self, length: i32) -> Self {
+        let byteorder = Attributes::default()
+            .number(1, FIRST) // BYTEORDER_SREG
+            .number(2, FIRST) // BYTEORDER_DREG
+            .number(3, libc::NFT_BYTEORDER_HTON) // BYTEORDER_OP
+            .number(4, length) // BYTEORDER_LEN
+            .number(5, length); // BYTEORDER_SIZE
+        self.then("byteorder", byteorder)
+    }
+
     fn compare_bits(self, bits: u32, operator: i32) -> Self {
         self.mask(&bits.to_ne_bytes(), &[0; 4])
             .compare(operator, &[0; 4])
