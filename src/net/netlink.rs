@@ -3,8 +3,8 @@
 use std::io::{self, Read};
 use std::sync::Mutex;
 
+use rtnetlink::packet_core::{NLA_TYPE_MASK, NetlinkBuffer};
 use rtnetlink::packet_core::{NLM_F_DUMP, NLM_F_DUMP_INTR, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR};
-use rtnetlink::packet_core::{NetlinkBuffer, NlasIterator};
 use rtnetlink::sys::{Socket, SocketAddr};
 use socket2::SockRef;
 
@@ -63,13 +63,15 @@ pub fn by_kind<const N: usize>(attributes: &[u8]) -> [Option<&[u8]>; N] {
     values
 }
 
-fn each_attribute(attributes: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {
-    NlasIterator::new(attributes)
-        .map_while(Result::ok)
-        .filter_map(|found| {
-            let (kind, length) = (found.kind(), usize::from(found.length()));
-            Some((kind, found.into_inner().get(4..length)?))
-        })
+/// Conntrack's events make this the daemon's busiest code, and the library's iterator is slow.
+fn each_attribute(mut rest: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {
+    std::iter::from_fn(move || {
+        let [a, b, c, d] = *rest.first_chunk()?;
+        let length = usize::from(u16::from_ne_bytes([a, b]));
+        let value = rest.get(4..length)?;
+        rest = rest.get(length.next_multiple_of(4)..).unwrap_or_default();
+        Some((u16::from_ne_bytes([c, d]) & NLA_TYPE_MASK, value))
+    })
 }
 
 /// The value of an attribute that has a fixed size.

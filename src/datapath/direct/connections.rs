@@ -113,10 +113,16 @@ impl Connections {
         news
     }
 
-    /// Compares with conntrack's whole table, which also gives the bytes of open connections.
-    /// Returns those that have gone from it.
-    pub fn refresh(&mut self, now: Instant) -> Vec<ClientConnection> {
-        let Ok(listed) = self.conntrack.list(&self.services) else {
+    /// Compares with conntrack, which also gives the bytes of open connections. Listing the host's
+    /// whole table finds those that we have missed. Returns those that have gone from it.
+    pub fn refresh(&mut self, lists_all: bool, now: Instant) -> Vec<ClientConnection> {
+        let listed = match lists_all {
+            true => self.conntrack.list(&self.services),
+            false => self
+                .conntrack
+                .get(&Vec::from_iter(self.tracked.keys().copied())),
+        };
+        let Ok(listed) = listed else {
             return Vec::new();
         };
         let present: HashSet<u32> = listed.iter().map(|entry| entry.id).collect();

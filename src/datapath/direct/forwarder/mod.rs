@@ -28,10 +28,10 @@ use crate::pool::BackendId;
 
 /// Conntrack's events are read in batches this far apart.
 const EVENT_INTERVAL: Duration = Duration::from_millis(20);
-/// Listing conntrack's table takes at most this share of a core,
-const LISTING_SHARE: u32 = 2000;
+/// Reading the open connections' entries takes at most this share of a core,
+const REFRESH_SHARE: u32 = 2000;
 /// and is done this often at the most and at the least.
-const LISTING_INTERVALS: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(15));
+const REFRESH_INTERVALS: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(15));
 /// The time before another try, after the kernel has refused the rules more than once.
 const RETRY_INTERVAL: Duration = Duration::from_secs(10);
 /// Rules that are no longer wanted stay until no connection has needed them for this long.
@@ -66,7 +66,9 @@ pub struct Forwarder {
     next_trial: Instant,
     /// `None` while a new event wakes the thread.
     next_events: Option<Instant>,
-    next_listing: Option<Instant>,
+    next_refresh: Option<Instant>,
+    /// Events have been missed.
+    needs_listing: bool,
     needed: Instant,
 }
 
@@ -103,7 +105,8 @@ impl Forwarder {
             next_check: now,
             next_trial: now,
             next_events: None,
-            next_listing: Some(now),
+            next_refresh: Some(now),
+            needs_listing: true,
             needed: now,
             services,
             me,
@@ -186,8 +189,8 @@ impl Forwarder {
         if now >= self.probes.next_round && self.has_rules() {
             self.probes.send(&context.sender, Instant::now());
         }
-        if self.next_listing.is_some_and(|at| now >= at) {
-            self.list_connections(context);
+        if self.next_refresh.is_some_and(|at| now >= at) {
+            self.refresh_connections(context);
         }
     }
 
@@ -242,19 +245,24 @@ impl Forwarder {
             }
         }
         if news.needs_listing {
-            self.next_listing = Some(now);
+            (self.needs_listing, self.next_refresh) = (true, Some(now));
         } else if !self.connections.is_empty() {
-            self.next_listing.get_or_insert(now + LISTING_INTERVALS.0);
+            self.next_refresh.get_or_insert(now + REFRESH_INTERVALS.0);
         }
     }
 
-    fn list_connections(&mut self, context: &mut Context) {
+    fn refresh_connections(&mut self, context: &mut Context) {
         let start = Instant::now();
-        let lost = self.connections.refresh(start);
+        let lists_all = std::mem::take(&mut self.needs_listing);
+        let lost = self.connections.refresh(lists_all, start);
         context.resets.prompt(lost, start);
-        let interval =
-            (start.elapsed() * LISTING_SHARE).clamp(LISTING_INTERVALS.0, LISTING_INTERVALS.1);
-        self.next_listing = (!self.connections.is_empty()).then(|| start + interval);
+        let (shortest, longest) = REFRESH_INTERVALS;
+        let interval = if lists_all {
+            shortest
+        } else {
+            (start.elapsed() * REFRESH_SHARE).clamp(shortest, longest)
+        };
+        self.next_refresh = (!self.connections.is_empty()).then(|| start + interval);
     }
 
     /// Reads what the rules have noted since the last round of probes.

@@ -21,7 +21,7 @@ const SNAT_PRIORITY: i32 = libc::NF_IP_PRI_NAT_SRC - 10;
 const AFTER_DNAT: i32 = libc::NF_IP_PRI_NAT_DST + 5;
 /// nftables can't see a connection's TCP state, but its timeout gives it away. By default that is
 /// at least five minutes while it is open, at most two once it closes, and at most 30 s after both
-/// FINs or a reset. With other settings, a close is found by the next listing.
+/// FINs or a reset. With other settings, a close is found by the next refresh.
 const CLOSING: Duration = Duration::from_secs(125);
 const LAST_STEP: Duration = Duration::from_secs(35);
 
