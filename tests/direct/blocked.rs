@@ -106,9 +106,39 @@ fn the_holders_output_firewall_drops_untracked_packets() {
         &cluster,
         || drop(host.nft(rules)),
         || host.open_firewall(),
-        "output firewall",
+        "untracked packets",
         Some(&is_steered_away(&cluster)),
     );
+}
+
+#[test]
+fn a_rule_that_drops_only_probes_costs_no_open_connection() {
+    let cluster = start(direct(2));
+    let rules = "table inet firewall { chain early { type filter hook prerouting priority raw; iif != lo fib saddr . iif oif missing drop; }; }";
+    let block = || {
+        cluster
+            .nodes
+            .iter()
+            .for_each(|node| drop(node.host.nft(rules)))
+    };
+    let repair = || {
+        cluster
+            .nodes
+            .iter()
+            .for_each(|node| node.host.open_firewall())
+    };
+    block_and_repair(&cluster, block, repair, "raw table", None);
+}
+
+#[test]
+fn a_node_that_can_track_no_new_connection_keeps_its_open_ones() {
+    let cluster = start(direct(2).yaml("healthCheck: {fall: 1000}"));
+    let mut crowd = Crowd::gather(&cluster);
+    // As a full conntrack table does, whose size is not a namespace's to set.
+    let rules = "table inet firewall { chain early { type filter hook prerouting priority -199; iif != lo meta l4proto tcp ct state new drop; }; }";
+    cluster.nodes[1 - cluster.holder()].host.nft(rules);
+    sleep(ms(3000));
+    crowd.assert_all_survive("the full table");
 }
 
 const NOT_MASTERS: &str = "tcp dport 6443 ip saddr != 192.0.2.11-192.0.2.13";

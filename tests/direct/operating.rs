@@ -158,6 +158,9 @@ fn a_backend_that_a_reload_removes_drains_and_a_new_node_joins() {
     );
     crowd.expect_resets(|one| one.watch.backend == "cp2");
 
+    // Its rules will never hear of the new node.
+    let absent = if cluster.holder() == 0 { 2 } else { 0 };
+    cluster.nodes[absent].process().stop();
     let added = lab::Node::new(cluster.lab.host("cp4", 14), cluster.nodes[0].config(), true);
     let nodes = (1..=4)
         .map(|n| format!("{{name: cp{n}, address: 192.0.2.1{n}}}"))
@@ -171,7 +174,27 @@ fn a_backend_that_a_reload_removes_drains_and_a_new_node_joins() {
     cluster.nodes[cluster.holder()]
         .cli(&["step-down", "--to", "cp4"])
         .success();
+    thread::sleep(ms(2000));
     crowd.assert_all_survive("a move to an unlisted node");
+    cluster.nodes[absent].start();
     configure_all(&cluster, &yaml);
     crowd.assert_all_survive("the reload");
+}
+
+#[test]
+fn a_node_that_has_left_the_list_and_stopped_goes_on_serving_its_connections() {
+    let cluster = start(
+        direct(3)
+            .priorities(&[150, 100, 50])
+            .yaml("vrrp: {preempt: true}\ntimeouts: {drain: 10m}"),
+    );
+    let mut crowd = Crowd::gather(&cluster);
+    for node in &cluster.nodes[..2] {
+        node.configure("nodes: [{name: cp1, address: 192.0.2.11, priority: 150}, {name: cp2, address: 192.0.2.12}]");
+        node.process().wait_for_output("reloaded the config");
+    }
+    cluster.nodes[2].process().stop();
+    lab::holds_for(ms(3000), "each echoes", || {
+        crowd.members.iter_mut().all(|one| one.watch.echoes())
+    });
 }

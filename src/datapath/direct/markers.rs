@@ -13,6 +13,8 @@ pub const PASSED_ON: u8 = 201;
 /// routed back to the holder is in this range too, so it can't go round in a circle.
 pub const COPIED: RangeInclusive<u8> = 192..=199;
 pub const PROBE: u8 = 205;
+/// A probe that is answered before any other program's rules see it.
+pub const EARLY_PROBE: u8 = 206;
 /// The answers to a probe, by whether the node's apiserver listens.
 pub const LISTENING: u8 = 210;
 pub const CLOSED: u8 = 211;
@@ -21,7 +23,9 @@ pub const ANY: RangeInclusive<u8> = *COPIED.start()..=CLOSED;
 /// The source port of a SYN that only tries a firewall, in the name of a client that it dropped.
 pub const TRIAL_PORT: u16 = 1;
 /// The source ports of probes, one for each node. No client uses them.
-pub const PROBE_PORTS: RangeInclusive<u16> = 2..=1023;
+pub const PROBE_PORTS: RangeInclusive<u16> = 2..=511;
+/// Added to the source port of an early probe.
+pub const EARLY_PORT_OFFSET: u16 = 512;
 
 /// The socket mark of the segments that the daemon makes up. Like the witness's, it avoids the
 /// bits of kube-proxy, Calico and Cilium.

@@ -62,6 +62,7 @@ pub struct NodeState<'a> {
     pub node: &'a Node,
     pub address: IpAddr,
     pub reach: Reach,
+    pub is_silent: bool,
     pub dialled: Dialled,
     /// It is this node, or on the peer channel.
     pub is_connected: bool,
@@ -180,7 +181,7 @@ impl NodeState<'_> {
             port: self.backend.as_ref().map(|backend| backend.address.port()),
             answers: matches!(self.reach, Reach::Answers { .. }),
             is_on_link: subnets.iter().any(|own| own.subnet_contains(self.address)),
-            is_searched: !matches!(self.reach, Reach::Silent { .. }),
+            is_searched: !self.is_silent,
             can_accept: self.is_listening() && self.blocked_client.is_none(),
             keeps_clients: keepers.contains(&self.address),
         }
@@ -208,7 +209,7 @@ impl NodeState<'_> {
             (false, true) => (
                 PathCause::Blocked,
                 format!(
-                    "steered packets don't get through to {name} and back, though ordinary ones do; a switch or a hypervisor may filter source addresses, or an output firewall may drop untracked packets; let them through, or set `forwarding: relay`"
+                    "steered packets don't get through to {name} and back, though ordinary ones do; a switch or a hypervisor may filter source addresses, or a firewall may drop untracked packets on their way out, or probes in its raw table; let them through, or set `forwarding: relay`"
                 ),
             ),
             (true, _) => {

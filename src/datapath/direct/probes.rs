@@ -11,8 +11,8 @@ use std::time::{Duration, Instant};
 use pnet_packet::tcp::TcpFlags::{ACK, SYN};
 
 use super::dial::Dial;
-use super::host::{Host, INTERVAL};
-use super::markers::{PROBE, PROBE_PORTS, STEERED, TRIAL_PORT};
+use super::host::{Host, INTERVAL, Reach, SILENT_AFTER};
+use super::markers::{EARLY_PORT_OFFSET, EARLY_PROBE, PROBE, PROBE_PORTS, STEERED, TRIAL_PORT};
 use super::rules::sets::{ANSWER_LIFE, CLOSED, LISTENING};
 use super::table::RuleTable;
 use crate::net::{self, Segment, SegmentSender};
@@ -24,8 +24,21 @@ const SYN_INTERVAL: Duration = Duration::from_secs(10);
 pub struct Probed {
     pub host: Host,
     pub dial: Dial,
+    /// Early probes come back, so the network carries steered packets. A rule on that host may be
+    /// dropping only the other probes, which come from its own address.
+    pub is_present: bool,
     /// The source port of its probes, by which its answers are known.
     port: u16,
+}
+
+impl Probed {
+    /// Since when nothing has shown that its connections can still be reached.
+    pub fn silent_since(&self) -> Option<Instant> {
+        match self.host.reach() {
+            Reach::Silent { since } if !self.is_present => Some(since),
+            _ => None,
+        }
+    }
 }
 
 pub struct Probes {
@@ -70,6 +83,7 @@ impl Probes {
             Probed {
                 host: Host::default(),
                 dial: Dial::default(),
+                is_present: false,
                 port,
             },
         );
@@ -94,6 +108,8 @@ impl Probes {
         for (address, node) in &mut self.nodes {
             node.host
                 .review(latest.get(&node.port.to_be_bytes()[..]).copied(), now);
+            let early = latest.get(&(node.port + EARLY_PORT_OFFSET).to_be_bytes()[..]);
+            node.is_present = early.is_some_and(|(at, _)| now < *at + SILENT_AFTER);
             match node.host.is_lost() {
                 true => node.dial.advance((*address, port_of(*address)).into(), now),
                 false => node.dial = Dial::default(),
@@ -128,6 +144,17 @@ impl Probes {
                 );
             }
             send(sender, probe);
+            if node.host.is_lost() {
+                let source = (*address, node.port + EARLY_PORT_OFFSET).into();
+                send(
+                    sender,
+                    Segment {
+                        source,
+                        ttl: EARLY_PROBE,
+                        ..probe
+                    },
+                );
+            }
             node.host.on_probe(now);
         }
         let intervals = self.nodes.values().map(|node| node.host.interval());

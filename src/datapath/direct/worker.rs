@@ -217,7 +217,16 @@ impl Worker {
 
     fn on_change(&mut self, now: Instant) {
         let context = &mut self.context;
-        context.nodes = context.settings.nodes(&context.peers);
+        let former = std::mem::replace(&mut context.nodes, context.settings.nodes(&context.peers));
+        // A node that has left serves its connections for as long as its host and its rules last.
+        for node in former {
+            let is_listed = context.nodes.iter().any(|one| {
+                one.name == node.name || one.addresses.iter().any(|ip| node.addresses.contains(ip))
+            });
+            if !is_listed && context.peer_clients.of(&node.name).next().is_some() {
+                context.nodes.push(node);
+            }
+        }
         context
             .peer_clients
             .retain(|name| context.nodes.iter().any(|node| node.name == name));

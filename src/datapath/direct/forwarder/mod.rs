@@ -286,7 +286,7 @@ impl Forwarder {
             probes
                 .nodes
                 .values()
-                .map(|node| (node.host.reach(), node.dial.result))
+                .map(|node| (node.host.reach(), node.is_present, node.dial.result))
                 .collect()
         };
         let before = states(&self.probes);

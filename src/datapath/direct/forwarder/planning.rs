@@ -37,6 +37,7 @@ impl Forwarder {
                     Reach::Unknown if !context.is_holder => Reach::Answers { is_listening: true },
                     reach => reach,
                 },
+                is_silent: probed.silent_since().is_some(),
                 dialled: probed.dial.result,
                 is_connected: address == self.me || peer.is_some(),
                 blocked_client: blocked

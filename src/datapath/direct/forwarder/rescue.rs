@@ -11,7 +11,7 @@ use super::Forwarder;
 use crate::datapath::direct::context::Context;
 use crate::datapath::direct::dial::Dialled;
 use crate::datapath::direct::firewall::TRIAL_INTERVAL;
-use crate::datapath::direct::host::{Host, Reach};
+use crate::datapath::direct::probes::Probed;
 use crate::datapath::direct::rules::sets::{
     self, AFTER_FIREWALL, BEFORE_FIREWALL, FIREWALL_LIFE, IN_FIREWALL,
 };
@@ -45,20 +45,20 @@ impl Forwarder {
                 context.resets.prompt(clients.collect(), now);
             }
             let probed = &self.probes.nodes[&address];
-            // This host's own clients reach it by ordinary packets.
-            if probed.dial.result != Dialled::NoAnswer {
+            let Some(since) = probed.silent_since() else {
                 continue;
-            }
-            if let Reach::Silent { since } = probed.host.reach() {
+            };
+            // This host's own clients reach it by ordinary packets.
+            if probed.dial.result == Dialled::NoAnswer {
                 let ended = self.connections.end_where(
                     "backend-silent",
                     |entry| entry.server.ip() == address,
                     now,
                 );
                 context.resets.reset_own(ended, now);
-                if now >= since + LIST_KEPT {
-                    context.peer_clients.forget(&node.name);
-                }
+            }
+            if now >= since + LIST_KEPT {
+                context.peer_clients.forget(&node.name);
             }
         }
     }
@@ -70,7 +70,7 @@ impl Forwarder {
         }
         let live: Vec<&Node> = context.nodes[1..]
             .iter()
-            .filter(|node| self.host(node).is_some_and(|host| !host.is_lost()))
+            .filter(|node| self.probed(node).is_some_and(|one| !one.host.is_lost()))
             .collect();
         let mut relayed = Vec::new();
         for (key, at) in self
@@ -99,10 +99,7 @@ impl Forwarder {
 
     pub(super) fn judge_unclaimed(&mut self, context: &mut Context, now: Instant) {
         let other = |node| {
-            let silent_since = match self.host(node)?.reach() {
-                Reach::Silent { since } => Some(since),
-                _ => None,
-            };
+            let silent_since = self.probed(node)?.silent_since();
             Some(OtherNode {
                 name: &node.name,
                 silent_since,
@@ -191,7 +188,7 @@ impl Forwarder {
             .collect())
     }
 
-    fn host(&self, node: &Node) -> Option<&Host> {
-        Some(&self.probes.nodes.get(&node.address_like(self.me)?)?.host)
+    fn probed(&self, node: &Node) -> Option<&Probed> {
+        self.probes.nodes.get(&node.address_like(self.me)?)
     }
 }

@@ -8,10 +8,9 @@ use super::sets::*;
 use crate::datapath::direct::markers::{self, OWN_SEGMENT_MARK};
 use crate::net::conntrack::status;
 use crate::net::nftables::{Field, Hook};
-use crate::net::octets;
 
-/// Before conntrack.
-const OUTPUT_PRIORITY: i32 = libc::NF_IP_PRI_RAW - 10;
+/// Before conntrack, and before the raw table.
+const EARLY: i32 = libc::NF_IP_PRI_RAW - 10;
 
 impl Builder<'_> {
     pub(super) fn add_checks(&mut self) {
@@ -44,12 +43,13 @@ impl Builder<'_> {
                 .set_port(Field::SourcePort, service.port())
                 .set_address(Field::Source, service.ip()),
         );
-        // The payload says who asks. Only a node gets an answer.
-        answer.extend(self.plan.nodes.iter().map(|node| {
-            let asks = rule().if_payload(&octets(node.address));
-            asks.set_address(Field::Destination, node.address)
-                .dup_to(node.address)
-        }));
+        // The payload says who asks, since rules that outlive their daemon know no newer node.
+        answer.push(
+            rule()
+                .set_destination_from_payload()
+                .dup_to_destination()
+                .drop(),
+        );
         answer.push(rule().drop());
         let note = [(markers::LISTENING, LISTENING), (markers::CLOSED, CLOSED)]
             .map(|(ttl, set)| rule().if_ttl(ttl).refresh_in(set, PORT).drop());
@@ -63,6 +63,20 @@ impl Builder<'_> {
             .into_iter()
             .chain([reset.dup_to_destination()])
             .collect();
+        let mut early = self.skip_bridged_frames();
+        for service in &self.plan.services {
+            let probe = |ttl| rule().if_toward(*service).if_ttl(ttl);
+            early.extend([
+                // A full conntrack table would drop it, and spares open connections.
+                probe(markers::PROBE).notrack(),
+                probe(markers::EARLY_PROBE).goto("answer_probe"),
+                rule()
+                    .if_from(service.ip())
+                    .if_from_port(service.port())
+                    .goto("from_vip"),
+            ]);
+        }
+        self.base_chain("early", Hook::Filter(NF_INET_PRE_ROUTING, EARLY), early);
         self.chain("answer_probe", answer);
         self.chain("from_vip", from_vip);
     }
@@ -97,11 +111,7 @@ impl Builder<'_> {
                 .if_flags(0, SYN | RST)
                 .reset(),
         ];
-        self.base_chain(
-            "output",
-            Hook::Filter(NF_INET_LOCAL_OUT, OUTPUT_PRIORITY),
-            output,
-        );
+        self.base_chain("output", Hook::Filter(NF_INET_LOCAL_OUT, EARLY), output);
         self.chain("own_segment", own_segment);
         self.chain("own_client", own_client);
     }

@@ -18,12 +18,6 @@ impl Builder<'_> {
         for service in &self.plan.services {
             rules.push(self.rule().if_toward(*service).goto("steer"));
             rules.push(self.rule().if_to(service.ip()).if_too_big().goto("too_big"));
-            rules.push(
-                self.rule()
-                    .if_from(service.ip())
-                    .if_from_port(service.port())
-                    .goto("from_vip"),
-            );
         }
         self.base_chain(
             "prerouting",

@@ -110,13 +110,6 @@ impl Rule {
         self.if_flags(SYN, SYN | ACK)
     }
 
-    /// `@th,160,LENGTH BYTES`: what follows a TCP header without options.
-    pub fn if_payload(self, bytes: &[u8]) -> Self {
-        self.tcp()
-            .load_bytes(FIRST, TRANSPORT, 20, bytes.len() as i32)
-            .equals(bytes)
-    }
-
     /// `icmp type destination-unreachable icmp code frag-needed`, or `icmpv6 type packet-too-big`
     pub fn if_too_big(self) -> Self {
         let (protocol, kind): (_, &[u8]) = match self.is_ipv4 {

@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use super::{FIRST, Field, NETWORK, Rule, SECOND, Selector};
+use super::{FIRST, Field, NETWORK, Rule, SECOND, Selector, TRANSPORT};
 use crate::net::attributes::Attributes;
 use crate::net::ip;
 use crate::net::nftables::Family;
@@ -62,6 +62,14 @@ impl Rule {
     /// `FIELD set OTHER`
     pub fn copy_field(self, field: Field, from: Field) -> Self {
         self.load(&[from]).store_field(field)
+    }
+
+    /// `ip daddr set @th,160,32`, which is what follows a TCP header without options.
+    pub fn set_destination_from_payload(self) -> Self {
+        let (.., length) = self.place(Field::Destination);
+        self.tcp()
+            .load_bytes(FIRST, TRANSPORT, 20, length)
+            .store_field(Field::Destination)
     }
 
     /// `ct event set EVENTS`, which holds even while nobody listens for events.
