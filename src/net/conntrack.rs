@@ -66,7 +66,7 @@ pub enum TcpState {
 /// A connection whose destination was rewritten.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Entry {
-    /// Tells it from an earlier connection between the same ports.
+    /// It often tells it from an earlier connection between the same ports, but may repeat.
     pub id: u32,
     /// As the client sees it.
     pub connection: ClientConnection,

@@ -180,7 +180,7 @@ fn a_former_owners_stale_entry_does_not_reset_a_new_connection_between_the_same_
         .sysctl("ipv4/ip_local_port_range", "40000 40001");
     let holder = cluster.holder();
     for (index, node) in cluster.nodes.iter().enumerate() {
-        // Calico sets it. A frozen daemon deletes no entry.
+        // Calico sets it. The rules must cope without their daemon.
         node.host
             .sysctl("netfilter/nf_conntrack_tcp_be_liberal", "1");
         if index != holder {

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::settings::Node;
 use crate::datapath::access_log::{self, Served};
@@ -12,6 +12,8 @@ use crate::model::{ClientConnection, ClientUpdate};
 use crate::net::conntrack::{Conntrack, Counters, Entry, Event, TcpState};
 use crate::pool::{Cause, Eviction, Pool, Target};
 
+/// By then a connection that we reset has had every try, and its client is not going to answer.
+const RESET_TIME: Duration = Duration::from_secs(3);
 /// A TCP header with timestamps, which nearly every segment has.
 const TCP_HEADER: u64 = 32;
 
@@ -40,7 +42,7 @@ struct Tracked {
     since: Instant,
     /// The bytes each way that the target's totals include.
     counted: [u64; 2],
-    /// Why it ended, and when. It stays until its entry goes, which brings the last byte counts.
+    /// Why it ended, and when. It stays until conntrack agrees, and has given the last byte counts.
     ended: Option<(&'static str, Instant)>,
 }
 
@@ -109,7 +111,11 @@ impl Connections {
                 Event::Overrun => news.needs_listing = true,
             }
         }
-        self.delete(&closed);
+        // An event has no counters.
+        let closed: Vec<_> = closed.iter().map(|entry| entry.connection).collect();
+        let mut current = self.conntrack.get(&closed).unwrap_or_default();
+        current.retain(|entry| ending_of(entry).is_some());
+        self.on_listed(current, now);
         news
     }
 
@@ -141,6 +147,15 @@ impl Connections {
             self.pool
                 .decide(|balancer| balancer.keep_following(client, backend, now));
         }
+        // Only these are deleted. An entry's id repeats when its ports are used again, so deleting
+        // one that has closed could hit a new connection.
+        let unanswered = self
+            .tracked
+            .values()
+            .filter(|one| one.ended.is_some_and(|(_, at)| now >= at + RESET_TIME));
+        let _ = self
+            .conntrack
+            .delete(&unanswered.map(|one| one.entry).collect::<Vec<_>>());
         self.tracked.shrink_to(self.tracked.len() * 2);
         news.lost
     }
@@ -179,7 +194,7 @@ impl Connections {
     pub fn restart_handshakes_with(&self, server: IpAddr) {
         let mut waiting = self.conntrack.list(&self.services).unwrap_or_default();
         waiting.retain(|entry| !entry.was_answered && entry.server.ip() == server);
-        self.delete(&waiting);
+        let _ = self.conntrack.delete(&waiting);
     }
 
     fn end_each(
@@ -200,11 +215,11 @@ impl Connections {
     }
 
     fn on_listed(&mut self, entries: Vec<Entry>, now: Instant) {
-        let closed = entries
-            .into_iter()
-            .filter_map(|entry| self.on_change(entry, false, now));
-        let closed: Vec<Entry> = closed.collect();
-        self.delete(&closed);
+        for entry in entries {
+            if let Some(closed) = self.on_change(entry, false, now) {
+                self.forget(&closed.connection);
+            }
+        }
     }
 
     /// Returns the entry if its connection is over. `is_new` is false for a listing, whose
@@ -228,7 +243,7 @@ impl Connections {
             self.finishing.insert(connection);
         }
         self.end(&connection, ending_of(&entry)?, now);
-        Some(entry)
+        self.has(&connection).then_some(entry)
     }
 
     fn on_removal(&mut self, entry: Entry, news: &mut News, now: Instant) {
@@ -248,13 +263,18 @@ impl Connections {
             news.lost.push(connection);
         }
         self.end(&connection, ending_of(&entry).unwrap_or("lost"), now);
+        self.forget(&connection);
+    }
+
+    /// Drops a connection that has ended.
+    fn forget(&mut self, connection: &ClientConnection) {
         if let Some(Tracked {
             target,
             since,
             counted,
             ended: Some((ending, at)),
             ..
-        }) = self.tracked.remove(&connection)
+        }) = self.tracked.remove(connection)
             && self.logs_access
         {
             let [bytes_to_backend, bytes_from_backend] = counted;
@@ -318,13 +338,6 @@ impl Connections {
         if self.is_shared(connection) && !self.opened.remove(connection) {
             self.closed.push(*connection);
         }
-    }
-
-    /// Conntrack would keep a closed connection for two minutes, and might take the packets of a
-    /// new one between the same ports, which another node owns, for its own.
-    fn delete(&self, entries: &[Entry]) {
-        // Those that stay expire by themselves.
-        let _ = self.conntrack.delete(entries);
     }
 
     /// A client on this host dies with it, and needs no reset from another node.

@@ -29,14 +29,14 @@ pub struct Context {
 }
 
 impl Context {
-    /// Those of `connections` that conntrack doesn't have here. In doubt, none.
+    /// Those of `connections` that conntrack doesn't have open here. In doubt, none.
     pub fn deny(&self, mut connections: Vec<ClientConnection>) -> Vec<ClientConnection> {
         let Ok(entries) = self.conntrack.get(&connections) else {
             return Vec::new();
         };
         let present: HashSet<_> = entries
             .iter()
-            .filter(|entry| entry.state != Some(TcpState::Reset))
+            .filter(|entry| !matches!(entry.state, Some(TcpState::Closed | TcpState::Reset)))
             .map(|entry| entry.connection)
             .collect();
         connections.retain(|one| !present.contains(one));

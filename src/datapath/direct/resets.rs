@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::probes::send;
 use crate::model::ClientConnection;
-use crate::net::conntrack::{Conntrack, Entry};
+use crate::net::conntrack::Entry;
 use crate::net::{Segment, SegmentSender};
 
 /// A client answers a stray SYN-ACK at most every 500 ms, so a lost answer needs that long a wait.
@@ -63,7 +63,7 @@ impl Resets {
     pub fn advance(
         &mut self,
         sender: &SegmentSender,
-        conntrack: &Conntrack,
+
         doom: impl Fn(&HashSet<ClientConnection>),
         now: Instant,
     ) {
@@ -77,15 +77,11 @@ impl Resets {
             if is_first && matches!(job.kind, Kind::Reset(_)) {
                 doom(&job.connections);
             }
-            match &job.kind {
-                Kind::Reset(entries) if job.deadline().is_none() => drop(conntrack.delete(entries)),
-                // By now the client is gone, and its host answers the server with a reset.
-                Kind::Reset(entries) if !is_first => {
-                    entries.iter().for_each(|entry| {
-                        send(sender, Segment::stray_syn_ack(entry.source, entry.server))
-                    });
+            // By now the client is gone, and its host answers the server with a reset.
+            if let (Kind::Reset(entries), false) = (&job.kind, is_first) {
+                for entry in entries {
+                    send(sender, Segment::stray_syn_ack(entry.source, entry.server));
                 }
-                Kind::Reset(_) | Kind::Prompt => {}
             }
             for connection in &job.connections {
                 send(

@@ -291,14 +291,9 @@ impl Worker {
     }
 
     fn advance_resets(&mut self, now: Instant) {
-        let Context {
-            resets,
-            sender,
-            conntrack,
-            ..
-        } = &mut self.context;
+        let Context { resets, sender, .. } = &mut self.context;
         let doom = |connections: &_| self.forwarders.iter().for_each(|one| one.doom(connections));
-        resets.advance(sender, conntrack, doom, now);
+        resets.advance(sender, doom, now);
     }
 
     fn follow_stick_entries(&mut self, now: Instant) {

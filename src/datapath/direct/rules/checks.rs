@@ -25,6 +25,7 @@ impl Builder<'_> {
         let (me, service) = (self.plan.me(), self.plan.services[0]);
         let rule = || self.rule();
         let mut answer = vec![
+            rule().unless_from_local().drop(),
             rule().if_flags(SYN, SYN).drop(),
             rule().set_ttl(markers::CLOSED + 1),
         ];
