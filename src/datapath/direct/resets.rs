@@ -12,7 +12,8 @@ use crate::net::conntrack::Entry;
 use crate::net::{Segment, SegmentSender};
 
 /// A client answers a stray SYN-ACK at most every 500 ms, so a lost answer needs that long a wait.
-const RESET_ROUNDS_MS: &[u64] = &[0, 550, 1100, 2200];
+/// The early rounds are for a client that has just answered a prompt.
+const RESET_ROUNDS_MS: &[u64] = &[0, 120, 260, 550, 1100, 2200];
 /// The gap leaves the client free to answer once a suspect owner has been found silent.
 const PROMPT_ROUNDS_MS: &[u64] = &[0, 1300, 2500, 5000];
 
