@@ -111,7 +111,8 @@ impl Config {
         );
         ensure!(
             secrets.len() <= MAX_SECRETS,
-            "`secretFile` {} has over {MAX_SECRETS} lines; write one secret on each, and drop old ones",
+            "`secretFile` {} has over {MAX_SECRETS} lines; write one secret on each, and drop \
+             old ones",
             path.display()
         );
         Ok(secrets)

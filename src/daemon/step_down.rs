@@ -52,7 +52,8 @@ impl StepDowns {
     pub fn on_handover_failed(&mut self, me: &str) {
         for failed in self.0.drain(..) {
             let _ = failed.reply.send(Err(format!(
-                "no other node took over, so {me} keeps the VIP; `kubeha-lb status` shows which nodes can"
+                "no other node took over, so {me} keeps the VIP; `kubeha-lb status` shows which \
+                 nodes can"
             )));
         }
     }

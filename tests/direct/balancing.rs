@@ -101,7 +101,8 @@ fn the_kernels_copy_of_the_stick_table_follows_its_size_and_its_expiry() {
 
 #[test]
 fn a_backup_backend_serves_only_while_no_other_is_ready() {
-    let yaml = "backends: [{name: cp1, address: 192.0.2.11}, {name: cp2, address: 192.0.2.12, backup: true}]\nhealthCheck: {rise: 1, fall: 1}";
+    let yaml = "backends: [{name: cp1, address: 192.0.2.11}, {name: cp2, address: 192.0.2.12, backup: \
+         true}]\nhealthCheck: {rise: 1, fall: 1}";
     let cluster = start(direct(2).yaml(yaml));
     let clients = remote_clients(&cluster, 4);
     for (is_ready, expected) in [(true, "cp1"), (false, "cp2"), (true, "cp1")] {

@@ -57,14 +57,22 @@ fn is_steered_away(cluster: &Cluster) -> impl Fn(&Member) -> bool {
 #[test]
 fn a_switch_filters_source_addresses() {
     let cluster = start(direct(3));
-    let rules: String = cluster.nodes.iter().map(|node| {
-        let (port, own) = (node.host.port(), node.host.address());
-        format!("add rule bridge guard forward iifname {port} ip saddr != {{ {own}, 192.0.2.100 }} drop\n")
-    }).collect();
+    let rules: String = cluster
+        .nodes
+        .iter()
+        .map(|node| {
+            let (port, own) = (node.host.port(), node.host.address());
+            format!(
+                "add rule bridge guard forward iifname {port} ip saddr != {{ {own}, 192.0.2.100 }} \
+             drop\n"
+            )
+        })
+        .collect();
     let block = || {
         drop(cluster.lab.nft(&format!(
-        "add table bridge guard\nadd chain bridge guard forward {{ type filter hook forward priority 0; }}\n{rules}"
-    )))
+            "add table bridge guard\nadd chain bridge guard forward {{ type filter hook forward \
+         priority 0; }}\n{rules}"
+        )))
     };
     let repair = || drop(cluster.lab.nft("delete table bridge guard"));
     block_and_repair(
@@ -82,7 +90,8 @@ fn a_switch_lets_only_the_holder_send_from_the_vip() {
     let backup = &cluster.nodes[1 - cluster.holder()].host;
     let block = || {
         drop(cluster.lab.nft(&format!(
-        "table bridge guard {{ chain forward {{ type filter hook forward priority 0; iifname {} ip6 saddr {} drop; }}; }}",
+        "table bridge guard {{ chain forward {{ type filter hook forward priority 0; iifname {} \
+         ip6 saddr {} drop; }}; }}",
         backup.port(),
         cluster.service.ip()
     )))
@@ -101,7 +110,8 @@ fn a_switch_lets_only_the_holder_send_from_the_vip() {
 fn the_holders_output_firewall_drops_untracked_packets() {
     let cluster = start(direct(3));
     let host = &cluster.nodes[cluster.holder()].host;
-    let rules = "table inet firewall { chain output { type filter hook output priority 0; oif != lo ip daddr 192.0.2.100 ct state untracked drop; }; }";
+    let rules = "table inet firewall { chain output { type filter hook output priority 0; oif != lo ip \
+         daddr 192.0.2.100 ct state untracked drop; }; }";
     block_and_repair(
         &cluster,
         || drop(host.nft(rules)),
@@ -114,7 +124,8 @@ fn the_holders_output_firewall_drops_untracked_packets() {
 #[test]
 fn a_rule_that_drops_only_probes_costs_no_open_connection() {
     let cluster = start(direct(2));
-    let rules = "table inet firewall { chain early { type filter hook prerouting priority raw; iif != lo fib saddr . iif oif missing drop; }; }";
+    let rules = "table inet firewall { chain early { type filter hook prerouting priority raw; iif != \
+         lo fib saddr . iif oif missing drop; }; }";
     let block = || {
         cluster
             .nodes
@@ -135,7 +146,8 @@ fn a_node_that_can_track_no_new_connection_keeps_its_open_ones() {
     let cluster = start(direct(2).yaml("healthCheck: {fall: 1000}"));
     let mut crowd = Crowd::gather(&cluster);
     // As a full conntrack table does, whose size is not a namespace's to set.
-    let rules = "table inet firewall { chain early { type filter hook prerouting priority -199; iif != lo meta l4proto tcp ct state new drop; }; }";
+    let rules = "table inet firewall { chain early { type filter hook prerouting priority -199; iif != \
+         lo meta l4proto tcp ct state new drop; }; }";
     cluster.nodes[1 - cluster.holder()].host.nft(rules);
     sleep(ms(3000));
     crowd.assert_all_survive("the full table");
@@ -172,7 +184,8 @@ fn such_a_firewall_on_the_holder_alone_that_spares_open_connections_costs_none_o
     let cluster = start(direct(3));
     let host = &cluster.nodes[cluster.holder()].host;
     let rules = format!(
-        "table inet firewall {{ chain input {{ type filter hook input priority 0; {NOT_MASTERS} ct state new reject with tcp reset; }}; }}"
+        "table inet firewall {{ chain input {{ type filter hook input priority 0; {NOT_MASTERS} \
+         ct state new reject with tcp reset; }}; }}"
     );
     block_and_repair(
         &cluster,

@@ -57,7 +57,8 @@ fn another_master_loses_power() {
 
 #[test]
 fn a_client_on_a_master_is_reset_when_its_backends_host_dies_and_not_left_dialling_it() {
-    let backends = "backends: [{name: cp2, address: 192.0.2.12}, {name: cp3, address: 192.0.2.13, backup: true}]";
+    let backends = "backends: [{name: cp2, address: 192.0.2.12}, {name: cp3, address: 192.0.2.13, backup: \
+         true}]";
     let cluster = start(direct(3).priorities(&[150, 100, 50]).yaml(backends));
     let client = cluster.nodes[0].host.client();
     let mut watch = client.watch(cluster.service).unwrap();

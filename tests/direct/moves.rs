@@ -146,7 +146,10 @@ fn open_connections_cross_the_holder_without_entering_its_ip_stack() {
             .members
             .retain(|one| one.node.is_none() && one.watch.backend != holder.name());
         // Probes are from ports below these.
-        holder.host.nft("table inet early { chain in { type filter hook prerouting priority raw; tcp sport > 1023 tcp dport 8443 drop; }; }");
+        holder.host.nft(
+            "table inet early { chain in { type filter hook prerouting priority raw; tcp sport \
+             > 1023 tcp dport 8443 drop; }; }",
+        );
         crowd.assert_all_survive("the rule");
     }
 }

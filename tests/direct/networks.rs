@@ -63,7 +63,10 @@ fn large_replies_reach_a_client_behind_a_small_mtu() {
         let cluster = start(builder);
         let (router, client) = behind_router(&cluster);
         // On the route, so that the client still announces a full segment size.
-        router.ip("route replace 198.51.100.0/24 dev far mtu lock 1280\nroute add 2001:db8:1::2/128 dev far mtu lock 1280");
+        router.ip(
+            "route replace 198.51.100.0/24 dev far mtu lock 1280\nroute add 2001:db8:1::2/128 \
+             dev far mtu lock 1280",
+        );
         let owner = use_only_a_backup(&cluster);
         let mut watch = client.client().watch(cluster.service).unwrap();
         assert_eq!(watch.backend, owner.name());

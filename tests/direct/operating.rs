@@ -188,7 +188,10 @@ fn a_node_that_has_left_the_list_and_stopped_goes_on_serving_its_connections() {
     );
     let mut crowd = Crowd::gather(&cluster);
     for node in &cluster.nodes[..2] {
-        node.configure("nodes: [{name: cp1, address: 192.0.2.11, priority: 150}, {name: cp2, address: 192.0.2.12}]");
+        node.configure(
+            "nodes: [{name: cp1, address: 192.0.2.11, priority: 150}, {name: cp2, address: \
+             192.0.2.12}]",
+        );
         node.process().wait_for_output("reloaded the config");
     }
     cluster.nodes[2].process().stop();

@@ -20,7 +20,10 @@ fn reorder(host: &Host) {
     ] {
         host.exec("tc", &command.split(' ').collect::<Vec<_>>());
     }
-    host.nft("table inet reorder { chain out { type filter hook postrouting priority 300; meta l4proto tcp numgen random mod 20 0 meta priority set \"1:2\"; }; }");
+    host.nft(
+        "table inet reorder { chain out { type filter hook postrouting priority 300; meta \
+         l4proto tcp numgen random mod 20 0 meta priority set \"1:2\"; }; }",
+    );
 }
 
 #[derive(Default)]
@@ -140,7 +143,8 @@ fn soak(yaml: &str, length: Duration) {
     });
     let ([moves, kills, drains], bytes) = (events, record.bytes.load(Relaxed));
     println!(
-        "{bytes} bytes verified on {} connections, of which drains reset {}; {moves} step-downs, {kills} kills, {drains} drains",
+        "{bytes} bytes verified on {} connections, of which drains reset {}; {moves} \
+         step-downs, {kills} kills, {drains} drains",
         record.connections.load(Relaxed),
         record.drained_connections.load(Relaxed)
     );

@@ -92,7 +92,8 @@ fn the_tables_of_a_vip_that_is_no_longer_the_first_are_replaced() {
 #[test]
 fn two_instances_share_their_hosts_and_their_apiservers() {
     let cluster = start(direct(2));
-    let yaml = "vip: 192.0.2.101\nport: 9443\npeerPort: 9405\nvrrp: {routerId: 99}\nadmin: {listen: ':9404'}";
+    let yaml = "vip: 192.0.2.101\nport: 9443\npeerPort: 9405\nvrrp: {routerId: 99}\nadmin: {listen: \
+         ':9404'}";
     let start_second = |node: &lab::Node| {
         let mut config = node.config();
         config
@@ -135,7 +136,8 @@ fn a_leftover_table_does_not_capture_haproxys_clients() {
     let _apiserver = lab::Apiserver::start(&other);
     let _haproxy = lab::haproxy(
         host,
-        "defaults\n timeout connect 5s\n timeout client 1m\n timeout server 1m\nlisten api\n bind :8443\n server other 192.0.2.60:6443",
+        "defaults\n timeout connect 5s\n timeout client 1m\n timeout server 1m\nlisten api\n \
+         bind :8443\n server other 192.0.2.60:6443",
     );
     host.add_address(cluster.service.ip());
     cluster.client_host.ip("neigh flush all");

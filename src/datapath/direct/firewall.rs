@@ -13,7 +13,7 @@ use super::markers::TRIAL_PORT;
 pub const TRIAL_INTERVAL: Duration = Duration::from_secs(1);
 /// A client is no longer blocked when none of its SYNs has been dropped for this long.
 const CLEAR_AFTER: Duration = Duration::from_secs(3);
-/// A host that the relay doesn't serve either is no client, and must not keep direct forwarding off.
+/// A host that the relay doesn't serve either is no client, and must not keep the relay in use.
 const GIVE_UP_AFTER: Duration = Duration::from_secs(120);
 const MOST_CLIENTS: usize = 8;
 

@@ -179,7 +179,8 @@ impl Direct {
             let cause = (
                 PathCause::Kernel,
                 format!(
-                    "direct forwarding could not start: {error:#}; remove the cause and reload, or set `forwarding: relay`"
+                    "direct forwarding could not start: {error:#}; remove the cause and reload, \
+                     or set `forwarding: relay`"
                 ),
             );
             let state = state::summarise(

@@ -112,7 +112,8 @@ pub fn obstacle(settings: &Settings, peers: &[Peer], like: IpAddr) -> Option<Rel
         Some((
             PathCause::Peer,
             format!(
-                "{name} does not run direct forwarding; give it the same release and config, or see `kubeha-lb status` there"
+                "{name} does not run direct forwarding; give it the same release and config, or \
+                 see `kubeha-lb status` there"
             ),
         ))
     };
@@ -149,7 +150,8 @@ pub fn choose(
             Err((
                 PathCause::BackendNotOnNode,
                 format!(
-                    "backend {name} is not at the address of a node, or shares its node with another; give each backend a node of its own, or set `forwarding: relay`"
+                    "backend {name} is not at the address of a node, or shares its node with \
+                     another; give each backend a node of its own, or set `forwarding: relay`"
                 ),
             ))
         }
@@ -203,13 +205,17 @@ impl NodeState<'_> {
             (false, false) => (
                 PathCause::Peer,
                 format!(
-                    "{name} has no rules for direct forwarding, and is not on the peer channel; start kubeha-lb there"
+                    "{name} has no rules for direct forwarding, and is not on the peer channel; \
+                     start kubeha-lb there"
                 ),
             ),
             (false, true) => (
                 PathCause::Blocked,
                 format!(
-                    "steered packets don't get through to {name} and back, though ordinary ones do; a switch or a hypervisor may filter source addresses, or a firewall may drop untracked packets on their way out, or probes in its raw table; let them through, or set `forwarding: relay`"
+                    "steered packets don't get through to {name} and back, though ordinary ones \
+                     do; a switch or a hypervisor may filter source addresses, or a firewall \
+                     may drop untracked packets on their way out, or probes in its raw table; \
+                     let them through, or set `forwarding: relay`"
                 ),
             ),
             (true, _) => {
@@ -217,7 +223,9 @@ impl NodeState<'_> {
                 (
                     PathCause::Blocked,
                     format!(
-                        "the input firewall or the reverse-path filter on {name} drops clients such as {client} at port {port}; open that port to clients, or set `forwarding: relay`"
+                        "the input firewall or the reverse-path filter on {name} drops clients \
+                         such as {client} at port {port}; open that port to clients, or set \
+                         `forwarding: relay`"
                     ),
                 )
             }

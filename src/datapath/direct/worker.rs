@@ -200,7 +200,7 @@ impl Worker {
             }
             Command::Reset(connections) => context.resets.reset_ownerless(connections, now),
             Command::ReleaseVip(_) => {
-                // Where the VIP can't be a secondary address, this host's clients have it as their own.
+                // Unless the VIP is a secondary address, this host's clients have it as theirs.
                 for forwarder in &mut self.forwarders {
                     let services = forwarder.services.clone();
                     let is_vip = |ip: IpAddr| services.iter().any(|service| service.ip() == ip);

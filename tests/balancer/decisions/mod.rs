@@ -2,6 +2,7 @@
 
 mod choosing;
 mod draining;
+mod offering;
 mod rebalancing;
 mod stick_table;
 

@@ -228,7 +228,8 @@ impl Forwarder {
         let name = self.table.table.clone();
         if let Err(error) = self.table.remove() {
             warn!(
-                "cannot remove the nftables table {name}: {error}; it does no harm, and `nft delete table {name}` removes it"
+                "cannot remove the nftables table {name}: {error}; it does no harm, and `nft \
+                 delete table {name}` removes it"
             );
         }
     }

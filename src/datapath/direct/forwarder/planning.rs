@@ -32,8 +32,8 @@ impl Forwarder {
                 node,
                 address,
                 reach: match probed.host.reach() {
-                    // A backup's rules choose only for its own clients, which need no steering. On the relay
-                    // they would not outlive the next move.
+                    // A backup's rules choose only for its own clients, which need no steering.
+                    // On the relay they would not outlive the next move.
                     Reach::Unknown if !context.is_holder => Reach::Answers { is_listening: true },
                     reach => reach,
                 },
