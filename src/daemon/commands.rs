@@ -4,11 +4,13 @@ use std::net::IpAddr;
 use std::time::{Instant, SystemTime};
 
 use tokio::sync::oneshot;
+use tracing::info;
 
 use super::state::Daemon;
 use crate::election::Event;
 use crate::model::{AdminState, BackendStatus, Channel, Command, Outcome, Override, Role};
 use crate::peers::Message;
+use crate::pool::Overrides;
 
 impl Daemon {
     pub(super) fn execute(&mut self, command: Command, reply: oneshot::Sender<Outcome>) {
@@ -35,9 +37,7 @@ impl Daemon {
 
     fn set_state(&mut self, backend: &str, state: AdminState, force: bool) -> Outcome {
         let backends = self.backends_including(backend)?;
-        let mut usable = backends
-            .iter()
-            .filter(|one| one.is_usable() && one.weight > 0);
+        let mut usable = backends.iter().filter(|one| one.is_usable());
         let is_last =
             usable.next().is_some_and(|one| one.name == backend) && usable.next().is_none();
         if is_last && state != AdminState::Enabled && !force {
@@ -47,12 +47,7 @@ impl Daemon {
             ));
         }
         self.change_override(backend, |old| Override { state, ..old });
-        let result = match state {
-            AdminState::Enabled => "is back in service",
-            AdminState::Drain => "is draining",
-            AdminState::Maintenance => "is in maintenance",
-        };
-        Ok(format!("{backend} {result} {}", self.reach()))
+        Ok(format!("{backend} {} {}", in_words(state), self.reach()))
     }
 
     fn set_weight(&mut self, backend: &str, weight: u16) -> Outcome {
@@ -72,7 +67,8 @@ impl Daemon {
 
     fn change_override(&mut self, backend: &str, change: impl FnOnce(Override) -> Override) {
         let (pool, me) = (&self.api.pool, &self.identity.name);
-        let value = change(pool.overrides().get(backend));
+        let before = pool.overrides();
+        let value = change(before.get(backend));
         let wall_clock = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         pool.set_override(
             backend,
@@ -81,7 +77,29 @@ impl Daemon {
             wall_clock.as_millis() as u64,
             Instant::now(),
         );
-        self.spread_overrides();
+        self.on_overrides_changed(&before);
+    }
+
+    /// Logs what differs from `before`, stores the overrides, and gives them to the peers.
+    pub(super) fn on_overrides_changed(&self, before: &Overrides) {
+        let overrides = self.api.pool.overrides();
+        for backend in &self.config().backends {
+            let name = &backend.name;
+            let (old, new) = (before.get(name), overrides.get(name));
+            let Some(node) = overrides.changed_on(name) else {
+                continue;
+            };
+            if new.state != old.state {
+                let state = in_words(new.state);
+                info!("backend {name} {state}, as an operator asked on {node}");
+            }
+            if new.weight != old.weight {
+                let weight = new.weight.unwrap_or(backend.weight);
+                info!("backend {name} has weight {weight}, as an operator asked on {node}");
+            }
+        }
+        self.state_file.save(&overrides);
+        self.channel.broadcast(Message::Overrides(overrides));
     }
 
     fn close_connections(&self, backend: String) -> Outcome {
@@ -192,5 +210,13 @@ impl Daemon {
             self.step_downs
                 .on_standing(standing, &self.identity.name, holder.as_deref());
         }
+    }
+}
+
+fn in_words(state: AdminState) -> &'static str {
+    match state {
+        AdminState::Enabled => "is back in service",
+        AdminState::Drain => "is draining",
+        AdminState::Maintenance => "is in maintenance",
     }
 }

@@ -59,8 +59,9 @@ impl Daemon {
             }
             Message::Direct(message) => self.api.direct.on_message(&sender.name, message),
             Message::Overrides(theirs) => {
+                let before = self.api.pool.overrides();
                 if self.api.pool.merge_overrides(&theirs, Instant::now()) {
-                    self.spread_overrides();
+                    self.on_overrides_changed(&before);
                 }
             }
             Message::CloseConnections { backend } => self.api.close_connections(&backend),

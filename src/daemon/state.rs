@@ -20,7 +20,6 @@ use crate::config::{Config, Identity};
 use crate::datapath::relay::TproxyTable;
 use crate::election::Event;
 use crate::model::Role;
-use crate::peers::Message;
 use crate::vip::{self, Standing};
 
 pub(super) struct Daemon {
@@ -60,13 +59,6 @@ impl Daemon {
         if let Some(vip) = &self.vip {
             vip.tell(event);
         }
-    }
-
-    /// Stores the pool's overrides, and gives them to the peers.
-    pub fn spread_overrides(&self) {
-        let overrides = self.api.pool.overrides();
-        self.state_file.save(&overrides);
-        self.channel.broadcast(Message::Overrides(overrides));
     }
 
     pub fn address_of(&self, name: &str) -> Option<IpAddr> {

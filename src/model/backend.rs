@@ -120,8 +120,9 @@ pub struct BackendStatus {
 }
 
 impl BackendStatus {
+    /// Whether it takes new clients.
     pub fn is_usable(&self) -> bool {
-        self.health == Health::Ready && self.admin_state == AdminState::Enabled
+        self.health == Health::Ready && self.admin_state == AdminState::Enabled && self.weight > 0
     }
 }
 

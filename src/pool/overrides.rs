@@ -90,6 +90,11 @@ impl Overrides {
         changes.map(|(backend, change)| (backend.as_str(), change.value))
     }
 
+    /// The node on which an operator last changed this backend.
+    pub fn changed_on(&self, backend: &str) -> Option<&str> {
+        Some(&self.backends.get(backend)?.node)
+    }
+
     /// Dropping strictly the oldest keeps merges independent of their order.
     fn bound(&mut self) {
         self.backends

@@ -6,7 +6,7 @@ use std::process::Command;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use kubeha_lb::model::{Channel, Status};
+use kubeha_lb::model::{AdminState, BackendStatus, Channel, Health, Status};
 use serde_json::{Value, json};
 
 use super::{
@@ -338,7 +338,10 @@ impl Node {
     fn has_settled_on(&self, holder: &str) -> bool {
         assert!(self.process().is_running(), "{} ended", self.name());
         self.try_status().is_some_and(|status| {
-            let ready = self.apiserver.is_none() || status.backends.iter().all(|b| b.is_usable());
+            let is_in_service = |backend: &BackendStatus| {
+                backend.health == Health::Ready && backend.admin_state == AdminState::Enabled
+            };
+            let ready = self.apiserver.is_none() || status.backends.iter().all(is_in_service);
             let mut peers = status.peers.iter();
             ready
                 && peers.all(|peer| peer.channel == Channel::Off || peer.view.is_some())
