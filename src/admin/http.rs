@@ -18,6 +18,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 use super::accept::{self, Client};
 use super::daemon_handle::DaemonHandle;
 use super::login::{self, Forms};
+use super::verdict::{Judged, seconds_since_1970};
 use super::{csv, metrics, page};
 use crate::config::Admin;
 use crate::model::{BackendStatus, Outcome, Status};
@@ -173,15 +174,16 @@ impl Server {
         }
         let status = self.daemon.status();
         Ok(match route {
-            Route::Live => verdict(liveness(&*status.await?)),
-            Route::Ready => verdict(readiness(&*status.await?)),
+            Route::Live => probe_reply(liveness(&*status.await?)),
+            Route::Ready => probe_reply(readiness(&*status.await?)),
             Route::Metrics => {
                 let process = metrics::Process::read(self.started);
                 let body = metrics::render(&*status.await?, &process);
                 reply(StatusCode::OK, metrics::CONTENT_TYPE, body)
             }
             Route::Status => {
-                let json = serde_json::to_string_pretty(&*status.await?);
+                let status = status.await?;
+                let json = serde_json::to_string_pretty(&Judged::of(&status, seconds_since_1970()));
                 let json = json.expect("a status has only text for keys");
                 reply(StatusCode::OK, "application/json", json + "\n")
             }
@@ -266,7 +268,7 @@ fn readiness(status: &Status) -> Result<(), &'static str> {
     usable.then_some(()).ok_or(none)
 }
 
-fn verdict(result: Result<(), &str>) -> Response {
+fn probe_reply(result: Result<(), &str>) -> Response {
     match result {
         Ok(()) => text(StatusCode::OK, "ok"),
         Err(reason) => text(StatusCode::SERVICE_UNAVAILABLE, reason),

@@ -9,6 +9,7 @@ use prometheus::proto::{self, LabelPair, Metric, MetricFamily, MetricType};
 use rustix::process::{Resource, getrlimit};
 use rustix::time::{ClockId, clock_gettime};
 
+use super::verdict::{Judgement, Verdict, seconds_since_1970};
 use super::words::{self, BACKEND_STATES};
 use crate::model::{
     AlarmKind, BackendStatus, Channel, Forwarding, ForwardingStatus, FrontendStatus, Health,
@@ -48,6 +49,15 @@ fn node(out: &mut Series, status: &Status) {
         .flag("kubeha_node_info", help, true);
     let help = "Whether the relay and the election are both making progress.";
     out.flag("kubeha_live", help, status.live);
+    let current = Judgement::of(status, seconds_since_1970()).verdict;
+    for verdict in Verdict::ALL {
+        let help = "Whether this is the first word of this node's status.";
+        out.and(&[("verdict", &words::variant(verdict))]).flag(
+            "kubeha_verdict",
+            help,
+            verdict == current,
+        );
+    }
     let help = "Whether the config file on disk was accepted.";
     let accepted = status.reload.error.is_none();
     out.flag("kubeha_config_reload_success", help, accepted);

@@ -12,6 +12,7 @@ mod login;
 pub mod metrics;
 pub mod overview;
 mod page;
+pub mod verdict;
 pub mod words;
 
 use std::sync::Arc;

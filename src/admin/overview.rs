@@ -3,10 +3,11 @@
 use std::fmt;
 use std::net::SocketAddr;
 
-use super::words::{self, counted};
+use super::verdict::{Holder, Judgement, Verdict};
+use super::words;
 use crate::model::{
-    AdminState, Alarm, AlarmKind, BackendStatus, Channel, Forwarding, Health, PeerStatus, Role,
-    Status, VipStatus,
+    AdminState, Alarm, BackendStatus, Channel, Forwarding, Health, PeerStatus, Role, Status,
+    VipStatus,
 };
 
 /// A smaller difference between clocks is not worth a mention.
@@ -38,8 +39,7 @@ impl fmt::Display for Tone {
 pub struct Overview<'a> {
     pub status: &'a Status,
     pub tone: Tone,
-    /// One word for the whole.
-    pub verdict: &'static str,
+    pub verdict: Verdict,
     pub summary: String,
     /// Each VIP with the port.
     pub endpoints: String,
@@ -96,10 +96,14 @@ impl<'a> Overview<'a> {
         let peers = status.peers.iter().map(|peer| peer_row(status, peer));
         let addresses = status.vip.iter().flat_map(|vip| &vip.addresses);
         let endpoints = addresses.map(|ip| SocketAddr::new(*ip, status.port).to_string());
-        let (tone, verdict, summary) = judge(status);
+        let Judgement { verdict, summary } = Judgement::of(status, now);
         Self {
             status,
-            tone,
+            tone: match verdict {
+                Verdict::Healthy => Tone::Good,
+                Verdict::Degraded => Tone::Warn,
+                Verdict::Failing => Tone::Bad,
+            },
             verdict,
             summary,
             endpoints: endpoints.collect::<Vec<_>>().join(", "),
@@ -110,80 +114,11 @@ impl<'a> Overview<'a> {
                 Forwarding::Direct => 0,
             },
             nodes: [local_row(status)].into_iter().chain(peers).collect(),
-            usable: usable(status),
+            usable: status.backends.iter().filter(|b| b.is_usable()).count(),
             connections: backends.iter().map(|row| row.connections).sum(),
             backends,
         }
     }
-}
-
-/// Who has the VIP, as far as this node can tell.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Holder<'a> {
-    Named(&'a str),
-    /// Some host serves on the VIP without advertising, as kube-vip does.
-    Unnamed,
-    Nobody,
-}
-
-impl<'a> Holder<'a> {
-    /// Absent where no VIP is configured.
-    pub fn of(status: &'a Status) -> Option<Self> {
-        let unheard = status
-            .alarms
-            .iter()
-            .any(|alarm| alarm.kind == AlarmKind::AdvertsBlocked);
-        Some(match &status.vip.as_ref()?.holder {
-            Some(name) => Self::Named(name),
-            None if unheard => Self::Unnamed,
-            None => Self::Nobody,
-        })
-    }
-
-    pub fn name(self) -> &'a str {
-        match self {
-            Self::Named(name) => name,
-            Self::Unnamed => "an unknown host",
-            Self::Nobody => "no known node",
-        }
-    }
-}
-
-fn usable(status: &Status) -> usize {
-    status.backends.iter().filter(|b| b.is_usable()).count()
-}
-
-fn judge(status: &Status) -> (Tone, &'static str, String) {
-    let (usable, all) = (usable(status), status.backends.len());
-    let holder = Holder::of(status);
-    let mut facts = Vec::new();
-    if !status.live {
-        facts.push("this node's relay or election is stuck".to_owned());
-    }
-    facts.extend(holder.map(|holder| format!("{} holds the VIP", holder.name())));
-    facts.push(format!(
-        "{usable} of {} usable",
-        counted(all as u64, "backend")
-    ));
-    let lost = status
-        .peers
-        .iter()
-        .filter(|p| p.channel == Channel::Down)
-        .count();
-    if lost > 0 {
-        facts.push(format!("{} unreachable", counted(lost as u64, "peer")));
-    }
-    if !status.alarms.is_empty() {
-        facts.push(counted(status.alarms.len() as u64, "alarm"));
-    }
-    let (tone, verdict) = if !status.live || usable == 0 || holder == Some(Holder::Nobody) {
-        (Tone::Bad, "Failing")
-    } else if usable < all || lost > 0 || !status.alarms.is_empty() {
-        (Tone::Warn, "Degraded")
-    } else {
-        (Tone::Good, "Healthy")
-    };
-    (tone, verdict, facts.join(", "))
 }
 
 fn forwarding_note(status: &Status) -> Option<ForwardingNote> {
@@ -328,50 +263,14 @@ fn backend_row<'a>(status: &Status, backend: &'a BackendStatus, now: i64) -> Bac
     }
 }
 
-/// The wall clock, for [`Overview::of`].
-pub fn seconds_since_1970() -> i64 {
-    let elapsed = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
-    elapsed.as_secs().cast_signed()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn serving() -> Status {
-        let backend = BackendStatus {
-            health: Health::Ready,
-            ..BackendStatus::default()
-        };
-        Status {
-            live: true,
-            vip: Some(VipStatus::default()),
-            backends: vec![backend],
-            ..Status::default()
-        }
-    }
-
-    #[test]
-    fn a_holder_that_serves_without_advertising_is_no_outage() {
-        let mut status = serving();
-        assert_eq!(Overview::of(&status, 0).verdict, "Failing");
-        status.alarms.push(Alarm {
-            kind: AlarmKind::AdvertsBlocked,
-            message: String::new(),
-        });
-        let overview = Overview::of(&status, 0);
-        assert_eq!(
-            (overview.verdict, overview.summary.as_str()),
-            (
-                "Degraded",
-                "an unknown host holds the VIP, 1 of 1 backend usable, 1 alarm"
-            )
-        );
-    }
-
     #[test]
     fn a_certificate_is_mentioned_in_its_last_month() {
-        let (mut status, day) = (serving(), 86_400);
+        let (mut status, day) = (Status::default(), 86_400);
+        status.backends.push(BackendStatus::default());
         status.backends[0].check.certificate_expiry = Some(365 * day);
         let detail = |now| Overview::of(&status, now).backends.remove(0).detail;
         assert_eq!(detail(300 * day), "");

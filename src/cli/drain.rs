@@ -10,7 +10,7 @@ use super::Global;
 use super::client::Client;
 use super::remote::{POLL_INTERVAL, Remote};
 use crate::admin::control::Call;
-use crate::admin::overview::Holder;
+use crate::admin::verdict::Holder;
 use crate::admin::words::counted;
 use crate::config::Period;
 use crate::model::{AdminState, BackendStatus, Channel, Forwarding, Health, PeerStatus, Status};
@@ -28,7 +28,7 @@ pub struct Args {
     /// The longest to wait; the backend stays drained after it
     #[arg(long, value_name = "TIME", default_value = "5m", requires = "wait")]
     timeout: Period,
-    /// Drains it even if no other backend is usable
+    /// Drains it even if no other backend is usable, or no peer can be reached
     #[arg(long)]
     force: bool,
     #[command(flatten)]
@@ -37,6 +37,9 @@ pub struct Args {
 
 pub(super) fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
     let client = args.remote.client(global)?;
+    if !args.force {
+        ensure_reach(&client.status()?)?;
+    }
     let done = client.command(&Call::SetState {
         backend: args.backend.clone(),
         state: AdminState::Drain,
@@ -48,6 +51,19 @@ pub(super) fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
     let _ = writeln!(io::stderr(), "{done}");
     let empty = wait_until_empty(&client, &args.backend, args.timeout)?;
     args.remote.report(&printable(&empty))
+}
+
+/// A node that is cut off would drain a backend for itself alone, and the script would go on.
+fn ensure_reach(status: &Status) -> anyhow::Result<()> {
+    let peers = &status.peers;
+    let names: Vec<_> = peers.iter().map(|peer| printable(&peer.name)).collect();
+    ensure!(
+        peers.is_empty() || peers.iter().any(|peer| peer.channel != Channel::Down),
+        "nothing was drained, because this node reaches none of its peers ({}); \
+         `kubeha-lb status` says why, and --force drains here and tells them when they return",
+        names.join(", ")
+    );
+    Ok(())
 }
 
 fn wait_until_empty(client: &Client, backend: &str, limit: Period) -> anyhow::Result<String> {

@@ -5,25 +5,31 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::bail;
+use serde::{Serialize, Serializer};
 
 use super::client::{Client, ClientError};
 use super::diagnosis::Diagnosis;
 use super::remote::{POLL_INTERVAL, Remote};
 use super::terminal::{self, Styler};
 use super::{Global, Output, print, print_json};
-use crate::admin::overview::{Holder, Overview, seconds_since_1970};
+use crate::admin::overview::Overview;
+use crate::admin::verdict::{Holder, Judged, Judgement, Verdict, seconds_since_1970};
 use crate::config::Period;
 use crate::model::{BackendStatus, Status};
+use crate::text::printable;
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[J";
 
 #[derive(Debug, clap::Args)]
-#[command(group = clap::ArgGroup::new("wait").args(["wait_ready", "wait_vip"]).multiple(true))]
+#[command(group = clap::ArgGroup::new("wait").args(["wait_healthy", "wait_ready", "wait_vip"]).multiple(true))]
 pub struct Args {
     /// Shows the status anew each second; as JSON, one object on each line
     #[arg(short, long, conflicts_with = "wait")]
     watch: bool,
+    /// Waits until the verdict is Healthy, as before going on to the next node
+    #[arg(long)]
+    wait_healthy: bool,
     /// Waits until the daemon runs, a node holds the VIP and a backend is usable
     #[arg(long)]
     wait_ready: bool,
@@ -42,8 +48,18 @@ pub(super) fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
     if args.watch {
         return watch(global, &client, args.remote.output);
     }
-    let is_waiting = args.wait_ready || args.wait_vip;
-    let lack = |status: &Status| lack(status, args.wait_ready).filter(|_| is_waiting);
+    let is_waiting = args.wait_healthy || args.wait_ready || args.wait_vip;
+    let lack = |status: &Status| match args.wait_healthy {
+        true => lack_of_health(status),
+        false => lack(status, args.wait_ready)
+            .filter(|_| is_waiting)
+            .map(str::to_owned),
+    };
+    let goal = if args.wait_healthy {
+        "healthy"
+    } else {
+        "ready"
+    };
     let deadline = Instant::now() + args.timeout.0;
     let mut answer = client.status();
     while is_waiting && Instant::now() < deadline {
@@ -61,7 +77,7 @@ pub(super) fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
     }
     match shown {
         Shown::Status(status) => match lack(&status) {
-            Some(lack) => bail!("not ready after {}: {lack}", args.timeout),
+            Some(lack) => bail!("not {goal} after {}: {lack}", args.timeout),
             None => Ok(ExitCode::SUCCESS),
         },
         Shown::Diagnosis(diagnosis) => bail!(diagnosis.error),
@@ -81,10 +97,19 @@ fn lack(status: &Status, needs_backend: bool) -> Option<&'static str> {
     }
 }
 
-#[derive(serde::Serialize)]
+fn lack_of_health(status: &Status) -> Option<String> {
+    let Judgement { verdict, summary } = Judgement::of(status, seconds_since_1970());
+    (verdict != Verdict::Healthy).then(|| printable(&summary))
+}
+
+fn with_verdict<S: Serializer>(status: &Status, serializer: S) -> Result<S::Ok, S::Error> {
+    Judged::of(status, seconds_since_1970()).serialize(serializer)
+}
+
+#[derive(Serialize)]
 #[serde(untagged)]
 enum Shown {
-    Status(Box<Status>),
+    Status(#[serde(serialize_with = "with_verdict")] Box<Status>),
     Diagnosis(Diagnosis),
 }
 

@@ -59,7 +59,7 @@ impl Styler {
 pub fn render(overview: &Overview, styler: Styler) -> String {
     let status = overview.status;
     let plain = |text: String| printable(&text) + "\n";
-    let mut text = styler.write(overview.tone, overview.verdict);
+    let mut text = styler.write(overview.tone, &overview.verdict.to_string());
     text += &plain(format!(": {}", overview.summary));
     let service = match &status.vip {
         Some(vip) => {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use kubeha_lb::model::AdminState;
+use kubeha_lb::model::{AdminState, Channel};
 use lab::{Cluster, Node, Process, eventually};
 
 use super::{assert_has, backend};
@@ -95,4 +95,54 @@ fn the_last_usable_backend_needs_force_and_a_wrong_name_lists_the_right_ones() {
     assert_eq!(unknown.code, Some(1));
     assert_has(&unknown.stderr, "cp1, cp2");
     assert!(!unknown.stderr.contains('\x1b'));
+}
+
+#[test]
+fn every_node_logs_a_drain_and_its_end_once() {
+    let cluster = Cluster::start(3);
+    cluster.nodes[0].cli(&["drain", "cp2"]).success();
+    cluster.nodes[0].cli(&["drain", "cp2"]).success();
+    wait_for_state(&cluster.nodes, "cp2", AdminState::Drain);
+    cluster.nodes[2].cli(&["undrain", "cp2"]).success();
+    wait_for_state(&cluster.nodes, "cp2", AdminState::Enabled);
+    for node in &cluster.nodes {
+        let events = node.status().events.into_iter().map(|event| event.message);
+        let asked: Vec<_> = events.filter(|text| text.contains("operator")).collect();
+        assert_eq!(
+            asked,
+            [
+                "backend cp2 is draining, as an operator asked on cp1",
+                "backend cp2 is back in service, as an operator asked on cp3"
+            ]
+        );
+    }
+}
+
+#[test]
+fn a_drain_that_would_reach_no_peer_needs_force() {
+    let cluster = Cluster::start(3);
+    let node = &cluster.nodes[0];
+    let stop = |index: usize| {
+        cluster.nodes[index].process().stop();
+        eventually("the peer is missed", || {
+            let peers = node.status().peers;
+            peers
+                .iter()
+                .filter(|it| it.channel == Channel::Down)
+                .count()
+                == index
+        });
+    };
+    stop(1);
+    assert_has(&node.cli(&["drain", "cp2"]).success(), "but cp2");
+    stop(2);
+    node.cli(&["undrain", "cp2"]).success();
+
+    let refused = node.cli(&["drain", "cp2"]);
+    assert_eq!(refused.code, Some(1));
+    assert_has(&refused.stderr, "none of its peers (cp2, cp3)");
+    assert!(backend(node, "cp2").is_usable());
+    node.cli(&["drain", "cp2", "--force"]).success();
+    cluster.nodes[2].start();
+    wait_for_state([node, &cluster.nodes[2]], "cp2", AdminState::Drain);
 }

@@ -144,7 +144,7 @@ fn a_drain_waits_for_the_owner_even_while_its_daemon_is_away() {
     let holder = &cluster.nodes[cluster.holder()];
     let owner = &cluster.nodes[1 - cluster.holder()];
     let mut watch = direct_watch_on(&cluster, owner);
-    let drain = ["drain", owner.name(), "--wait"];
+    let drain = ["drain", owner.name(), "--wait", "--force"];
 
     owner.process().stop();
     let waiting = Process::spawn("drain", &mut holder.command(&drain));

@@ -13,6 +13,7 @@ mod page;
 mod rebalance;
 mod routes;
 mod status;
+mod verdict;
 
 use std::io::{Read, Write};
 use std::net::SocketAddr;

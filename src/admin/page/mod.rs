@@ -6,7 +6,8 @@ use base64::engine::general_purpose::STANDARD;
 use ring::digest::{SHA256, digest};
 
 use super::login::Forms;
-use super::overview::{Overview, seconds_since_1970};
+use super::overview::Overview;
+use super::verdict::seconds_since_1970;
 use super::words;
 use crate::model::{AdminState, Outcome, Status};
 

@@ -1,0 +1,309 @@
+//! The one judgement of a status, for `status`, its JSON, the page and the metrics. No I/O.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use super::words::{self, counted};
+use crate::model::{AdminState, AlarmKind, BackendStatus, Channel, Health, Role, Status};
+
+/// Keeps the summary of a large pool to a line or two.
+const MOST_NAMES: usize = 5;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Verdict {
+    Healthy,
+    /// Something is out, but clients can be served.
+    Degraded,
+    Failing,
+}
+
+impl Verdict {
+    pub const ALL: [Self; 3] = [Self::Healthy, Self::Degraded, Self::Failing];
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::Healthy => "Healthy",
+            Self::Degraded => "Degraded",
+            Self::Failing => "Failing",
+        })
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub struct Judgement {
+    pub verdict: Verdict,
+    /// Who holds the VIP, and what is out.
+    pub summary: String,
+}
+
+/// A status as programs get it. It is judged where it is shown, so that an older daemon's is too.
+#[derive(Debug, Serialize)]
+pub struct Judged<'a> {
+    #[serde(flatten)]
+    judgement: Judgement,
+    #[serde(flatten)]
+    status: &'a Status,
+}
+
+impl<'a> Judged<'a> {
+    pub fn of(status: &'a Status, now: i64) -> Self {
+        let judgement = Judgement::of(status, now);
+        Self { judgement, status }
+    }
+}
+
+impl Judgement {
+    /// `now` is in seconds since 1970.
+    pub fn of(status: &Status, now: i64) -> Self {
+        let (backends, holder) = (&status.backends, Holder::of(status));
+        let has_expired = |backend: &&BackendStatus| {
+            (backend.check.certificate_expiry).is_some_and(|expiry| expiry <= now)
+        };
+        let out: Vec<_> = backends.iter().filter_map(why_out).collect();
+        let expired = backends.iter().filter(has_expired);
+        let lost = status.peers.iter().filter(|p| p.channel == Channel::Down);
+        let in_role = |role| nodes_in(status, role).map(str::to_owned);
+        let rivals = in_role(Role::Holder).filter(|name| holder != Some(Holder::Named(name)));
+        let alarms = status.alarms.iter().map(|alarm| words::variant(alarm.kind));
+        let problems: Vec<_> = [
+            problem("other holder", "", rivals),
+            problem("certificate", " expired", expired.map(|b| b.name.clone())),
+            problem("peer", " unreachable", lost.map(|peer| peer.name.clone())),
+            problem("node", " in fault", in_role(Role::Fault)),
+            problem("alarm", "", alarms),
+        ]
+        .into_iter()
+        .flatten()
+        .collect();
+
+        let can_serve = (backends.iter()).any(|one| one.is_usable() && !has_expired(&one));
+        let verdict = if !status.live || !can_serve || holder == Some(Holder::Nobody) {
+            Verdict::Failing
+        } else if out.is_empty() && problems.is_empty() {
+            Verdict::Healthy
+        } else {
+            Verdict::Degraded
+        };
+
+        let mut facts = Vec::new();
+        facts.extend((!status.live).then(|| "this node's relay or election is stuck".to_owned()));
+        facts.extend(holder.map(|holder| format!("{} holds the VIP", holder.name())));
+        facts.push(format!(
+            "{} of {} usable{}",
+            backends.len() - out.len(),
+            counted(backends.len() as u64, "backend"),
+            in_brackets(&out)
+        ));
+        facts.extend(problems);
+        let summary = facts.join(", ");
+        Self { verdict, summary }
+    }
+}
+
+fn why_out(backend: &BackendStatus) -> Option<String> {
+    let why = match (backend.admin_state, backend.health) {
+        _ if backend.is_usable() => return None,
+        (AdminState::Enabled, Health::Ready) => "weight 0",
+        _ => words::backend_state(backend),
+    };
+    Some(format!("{}: {why}", backend.name))
+}
+
+/// Those that say so themselves. Without a VIP, roles mean nothing.
+fn nodes_in(status: &Status, role: Role) -> impl Iterator<Item = &str> {
+    let own = status.vip.as_ref().map(|vip| (&status.node, vip.role));
+    let peers = status.peers.iter().filter(|_| status.vip.is_some());
+    let peers = peers.filter_map(|peer| Some((&peer.name, peer.view.as_ref()?.role)));
+    let matching = own.into_iter().chain(peers).filter(move |it| it.1 == role);
+    matching.map(|(name, _)| name.as_str())
+}
+
+/// `2 peers unreachable (cp2, cp3)`, unless there are no names.
+fn problem(noun: &str, state: &str, names: impl Iterator<Item = String>) -> Option<String> {
+    let names: Vec<_> = names.collect();
+    let count = counted(names.len() as u64, noun);
+    (!names.is_empty()).then(|| format!("{count}{state}{}", in_brackets(&names)))
+}
+
+fn in_brackets(names: &[String]) -> String {
+    let (shown, rest) = names.split_at(names.len().min(MOST_NAMES));
+    match (shown.len(), rest.len()) {
+        (0, _) => String::new(),
+        (_, 0) => format!(" ({})", shown.join(", ")),
+        (_, more) => format!(" ({} and {more} more)", shown.join(", ")),
+    }
+}
+
+/// Who has the VIP, as far as this node can tell.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Holder<'a> {
+    Named(&'a str),
+    /// Some host serves on the VIP without advertising, as kube-vip does.
+    Unnamed,
+    Nobody,
+}
+
+impl<'a> Holder<'a> {
+    /// Absent where no VIP is configured.
+    pub fn of(status: &'a Status) -> Option<Self> {
+        let unheard = status
+            .alarms
+            .iter()
+            .any(|alarm| alarm.kind == AlarmKind::AdvertsBlocked);
+        Some(match &status.vip.as_ref()?.holder {
+            Some(name) => Self::Named(name),
+            None if unheard => Self::Unnamed,
+            None => Self::Nobody,
+        })
+    }
+
+    pub fn name(self) -> &'a str {
+        match self {
+            Self::Named(name) => name,
+            Self::Unnamed => "an unknown host",
+            Self::Nobody => "no known node",
+        }
+    }
+}
+
+/// The wall clock, for [`Judgement::of`].
+pub fn seconds_since_1970() -> i64 {
+    let elapsed = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
+    elapsed.as_secs().cast_signed()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Alarm, NodeView, PeerStatus, VipStatus};
+
+    const NOW: i64 = 1000;
+
+    /// cp1 holds, cp2 is its backup, and both have a ready backend.
+    fn serving() -> Status {
+        let backend = |name: &str| BackendStatus {
+            name: name.into(),
+            weight: 1,
+            health: Health::Ready,
+            ..BackendStatus::default()
+        };
+        Status {
+            node: "cp1".into(),
+            live: true,
+            vip: Some(VipStatus {
+                role: Role::Holder,
+                holder: Some("cp1".into()),
+                ..VipStatus::default()
+            }),
+            peers: vec![PeerStatus {
+                name: "cp2".into(),
+                address: [192, 0, 2, 12].into(),
+                channel: Channel::Up,
+                reason: None,
+                clock_offset_seconds: None,
+                auth_failures: 0,
+                view: Some(NodeView::default()),
+            }],
+            backends: vec![backend("cp1"), backend("cp2")],
+            ..Status::default()
+        }
+    }
+
+    fn judged(change: impl FnOnce(&mut Status)) -> String {
+        let mut status = serving();
+        change(&mut status);
+        let Judgement { verdict, summary } = Judgement::of(&status, NOW);
+        format!("{verdict}: {summary}")
+    }
+
+    fn set_peer_role(status: &mut Status, role: Role) {
+        status.peers[0].view.as_mut().unwrap().role = role;
+    }
+
+    #[test]
+    fn a_holder_that_serves_without_advertising_is_no_outage() {
+        let unheard = |status: &mut Status| status.vip = Some(VipStatus::default());
+        assert_eq!(
+            judged(unheard),
+            "Failing: no known node holds the VIP, 2 of 2 backends usable"
+        );
+        let with_alarm = judged(|status| {
+            unheard(status);
+            status.alarms.push(Alarm {
+                kind: AlarmKind::AdvertsBlocked,
+                message: String::new(),
+            });
+        });
+        assert_eq!(
+            with_alarm,
+            "Degraded: an unknown host holds the VIP, 2 of 2 backends usable, \
+             1 alarm (adverts_blocked)"
+        );
+    }
+
+    #[test]
+    fn a_node_that_is_out_or_holds_too_is_named() {
+        let start = "cp1 holds the VIP, 2 of 2 backends usable";
+        assert_eq!(judged(|_| {}), format!("Healthy: {start}"));
+        assert_eq!(
+            judged(|status| set_peer_role(status, Role::Holder)),
+            format!("Degraded: {start}, 1 other holder (cp2)")
+        );
+        assert_eq!(
+            judged(|status| set_peer_role(status, Role::Fault)),
+            format!("Degraded: {start}, 1 node in fault (cp2)")
+        );
+        assert_eq!(
+            judged(|status| status.peers[0].channel = Channel::Down),
+            format!("Degraded: {start}, 1 peer unreachable (cp2)")
+        );
+    }
+
+    #[test]
+    fn plain_balancers_are_healthy_though_none_can_hold() {
+        let text = judged(|status| {
+            status.vip = None;
+            set_peer_role(status, Role::Fault);
+        });
+        assert_eq!(text, "Healthy: 2 of 2 backends usable");
+    }
+
+    #[test]
+    fn an_expired_certificate_counts_though_the_checks_pass() {
+        let expiring = |expiries: [i64; 2]| {
+            judged(|status| {
+                for (backend, expiry) in status.backends.iter_mut().zip(expiries) {
+                    backend.check.certificate_expiry = Some(expiry);
+                }
+            })
+        };
+        let start = "cp1 holds the VIP, 2 of 2 backends usable";
+        assert_eq!(expiring([NOW + 1; 2]), format!("Healthy: {start}"));
+        assert_eq!(
+            expiring([NOW + 1, NOW]),
+            format!("Degraded: {start}, 1 certificate expired (cp2)")
+        );
+        assert_eq!(
+            expiring([NOW; 2]),
+            format!("Failing: {start}, 2 certificates expired (cp1, cp2)")
+        );
+    }
+
+    #[test]
+    fn backends_that_are_out_are_named_up_to_a_limit() {
+        let text = judged(|status| {
+            status.backends[0].weight = 0;
+            status.backends[1].admin_state = AdminState::Drain;
+        });
+        assert_eq!(
+            text,
+            "Failing: cp1 holds the VIP, 0 of 2 backends usable (cp1: weight 0, cp2: drain)"
+        );
+        let text = judged(|status| status.backends.resize(9, BackendStatus::default()));
+        assert!(text.ends_with("unchecked and 2 more)"), "{text}");
+    }
+}
