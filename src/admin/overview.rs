@@ -243,6 +243,7 @@ fn backend_row<'a>(status: &Status, backend: &'a BackendStatus, now: i64) -> Bac
     BackendRow {
         backend,
         tone: match (backend.admin_state, backend.health) {
+            (AdminState::Enabled, Health::Ready) if backend.weight == 0 => Tone::Warn,
             (AdminState::Enabled, Health::Ready) => Tone::Good,
             (AdminState::Enabled, Health::Unchecked) => Tone::Plain,
             (AdminState::Enabled, Health::NotReady | Health::Silent) => Tone::Bad,

@@ -71,6 +71,7 @@ impl Judgement {
         let alarms = status.alarms.iter().map(|alarm| words::variant(alarm.kind));
         let problems: Vec<_> = [
             problem("other holder", "", rivals),
+            problem("check", " failing elsewhere", failing_elsewhere(status)),
             problem("certificate", " expired", expired.map(|b| b.name.clone())),
             problem("peer", " unreachable", lost.map(|peer| peer.name.clone())),
             problem("node", " in fault", in_role(Role::Fault)),
@@ -111,6 +112,18 @@ fn why_out(backend: &BackendStatus) -> Option<String> {
         _ => words::backend_state(backend),
     };
     Some(format!("{}: {why}", backend.name))
+}
+
+/// A backend that we can use is no help to clients whose holder can't reach it.
+fn failing_elsewhere(status: &Status) -> impl Iterator<Item = String> {
+    let usable = status.backends.iter().filter(|one| one.is_usable());
+    usable.flat_map(|backend| {
+        status.peers.iter().filter_map(|peer| {
+            let health = peer.view.as_ref()?.backends.get(&backend.name)?.health;
+            let fails = matches!(health, Health::NotReady | Health::Silent);
+            fails.then(|| format!("{} from {}", backend.name, peer.name))
+        })
+    })
 }
 
 /// Those that say so themselves. Without a VIP, roles mean nothing.
@@ -179,7 +192,7 @@ pub fn seconds_since_1970() -> i64 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Alarm, NodeView, PeerStatus, VipStatus};
+    use crate::model::{Alarm, BackendView, NodeView, PeerStatus, VipStatus};
 
     const NOW: i64 = 1000;
 
@@ -260,6 +273,22 @@ mod tests {
         assert_eq!(
             judged(|status| status.peers[0].channel = Channel::Down),
             format!("Degraded: {start}, 1 peer unreachable (cp2)")
+        );
+    }
+
+    #[test]
+    fn a_backend_that_only_a_peer_finds_failing_is_named() {
+        let text = judged(|status| {
+            let silent = BackendView {
+                health: Health::Silent,
+                ..BackendView::default()
+            };
+            status.peers[0].view.as_mut().unwrap().backends = [("cp1".into(), silent)].into();
+        });
+        assert_eq!(
+            text,
+            "Degraded: cp1 holds the VIP, 2 of 2 backends usable, \
+             1 check failing elsewhere (cp1 from cp2)"
         );
     }
 

@@ -38,7 +38,7 @@ pub struct Args {
 pub(super) fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
     let client = args.remote.client(global)?;
     if !args.force {
-        ensure_reach(&client.status()?)?;
+        ensure_reach(&client.status()?, &args.backend)?;
     }
     let done = client.command(&Call::SetState {
         backend: args.backend.clone(),
@@ -54,13 +54,19 @@ pub(super) fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
 }
 
 /// A node that is cut off would drain a backend for itself alone, and the script would go on.
-fn ensure_reach(status: &Status) -> anyhow::Result<()> {
+fn ensure_reach(status: &Status, name: &str) -> anyhow::Result<()> {
+    // A repeated drain changes nothing, and the daemon has the better words for a wrong name.
+    let is_change = |one: &BackendStatus| one.name == name && one.admin_state != AdminState::Drain;
+    if !status.backends.iter().any(is_change) {
+        return Ok(());
+    }
     let peers = &status.peers;
     let names: Vec<_> = peers.iter().map(|peer| printable(&peer.name)).collect();
     ensure!(
         peers.is_empty() || peers.iter().any(|peer| peer.channel != Channel::Down),
         "nothing was drained, because this node reaches none of its peers ({}); \
-         `kubeha-lb status` says why, and --force drains here and tells them when they return",
+         `kubeha-lb status` says why. --force drains it here, even if it is the last usable \
+         backend, and tells them when they return",
         names.join(", ")
     );
     Ok(())

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use super::{CheckResult, Verdict};
-use crate::config::HealthCheck;
+use crate::config::{CheckKind, HealthCheck};
 use crate::model::{CheckReport, CheckStatus, Health, Histogram};
 
 const DURATION_BOUNDS: [f64; 10] = [0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5];
@@ -81,6 +81,10 @@ impl RiseFall {
             Verdict::Inconclusive => return None,
         };
         self.count(result, label);
+        if rules.kind == CheckKind::Tcp {
+            // One seen before a reload would stay through every renewal.
+            self.status.certificate_expiry = None;
+        }
         let extend = |run: u32, continues: bool| if continues { run.saturating_add(1) } else { 0 };
         self.passes = extend(self.passes, found == Health::Ready);
         self.failures = extend(self.failures, found != Health::Ready);
@@ -203,6 +207,19 @@ mod tests {
         };
         assert_eq!(seconds_until_ready(Verdict::Ready), Some(0));
         assert_eq!(seconds_until_ready(Verdict::NotReady), Some(11));
+    }
+
+    #[test]
+    fn an_expiry_outlasts_a_failed_check_but_not_a_change_to_tcp_checks() {
+        let (now, mut rules) = (Instant::now(), HealthCheck::default());
+        let mut rise_fall = RiseFall::new(now);
+        rise_fall.status.certificate_expiry = Some(1);
+        let silent = CheckResult::new(Verdict::Silent, "", "");
+        rise_fall.record(&silent, &rules, now);
+        assert_eq!(rise_fall.status.certificate_expiry, Some(1));
+        rules.kind = CheckKind::Tcp;
+        rise_fall.record(&silent, &rules, now);
+        assert_eq!(rise_fall.status.certificate_expiry, None);
     }
 
     #[test]

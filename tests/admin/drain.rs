@@ -142,7 +142,9 @@ fn a_drain_that_would_reach_no_peer_needs_force() {
     assert_eq!(refused.code, Some(1));
     assert_has(&refused.stderr, "none of its peers (cp2, cp3)");
     assert!(backend(node, "cp2").is_usable());
+    assert_has(&node.cli(&["drain", "cp9"]).stderr, "no backend is named");
     node.cli(&["drain", "cp2", "--force"]).success();
+    node.cli(&["drain", "cp2"]).success();
     cluster.nodes[2].start();
     wait_for_state([node, &cluster.nodes[2]], "cp2", AdminState::Drain);
 }
