@@ -28,6 +28,8 @@ pub struct RuleTable {
 
 struct Installed {
     plan: Plan,
+    /// A saved copy that is loaded again can have the very same rules, with stale sets.
+    handle: Option<u64>,
     /// As the kernel lists them.
     rules: Vec<Vec<u8>>,
     /// Of the whole rule set, when the rules were last found unchanged.
@@ -110,12 +112,17 @@ impl RuleTable {
             return false;
         };
         let generation = self.nftables.generation().unwrap_or_default();
-        let has_changed = std::mem::replace(&mut installed.generation, generation) != generation;
-        let is_damaged = has_changed
-            && self
-                .nftables
-                .rules(&self.table)
-                .is_ok_and(|rules| rules != installed.rules);
+        if generation == installed.generation {
+            return false;
+        }
+        let (Ok(handle), Ok(rules)) = (
+            self.nftables.handle(&self.table),
+            self.nftables.rules(&self.table),
+        ) else {
+            return false;
+        };
+        installed.generation = generation;
+        let is_damaged = handle != installed.handle || rules != installed.rules;
         self.installed.take_if(|_| is_damaged).is_some()
     }
 
@@ -148,6 +155,7 @@ impl RuleTable {
         };
         self.installed = Some(Installed {
             plan,
+            handle: self.nftables.handle(&self.table)?,
             rules,
             generation: 0,
         });

@@ -75,6 +75,12 @@ impl Nftables {
         })
     }
 
+    /// A number that no later table of this name gets. `None` if there is no such table.
+    pub fn handle(&self, table: &Table) -> io::Result<Option<u64>> {
+        let handles = self.list(table, libc::NFT_MSG_GETTABLE, |it| fixed(it, 4))?; // TABLE_HANDLE
+        Ok(handles.first().copied().map(u64::from_be_bytes))
+    }
+
     pub fn chains(&self, table: &Table) -> io::Result<Vec<String>> {
         self.list(table, libc::NFT_MSG_GETCHAIN, |chain| text(chain, 3)) // CHAIN_NAME
     }

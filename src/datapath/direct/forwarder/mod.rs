@@ -266,8 +266,7 @@ impl Forwarder {
         self.next_refresh = (!self.connections.is_empty()).then(|| start + interval);
     }
 
-    /// Reads what the rules have noted since the last round of probes.
-    fn review(&mut self, context: &mut Context, now: Instant) {
+    fn look_for_damage(&mut self, now: Instant) {
         if self.table.find_damage() {
             warn!(
                 "restoring the nftables table {}, which another program has flushed or changed",
@@ -275,7 +274,14 @@ impl Forwarder {
             );
             self.next_attempt = now;
         }
-        self.needs_plan |= self.shortcut.find_damage();
+        if self.shortcut.find_damage() {
+            (self.needs_plan, self.stick_sets) = (true, None);
+        }
+    }
+
+    /// Reads what the rules have noted since the last round of probes.
+    fn review(&mut self, context: &mut Context, now: Instant) {
+        self.look_for_damage(now);
         let Some(plan) = self.table.plan() else {
             return;
         };

@@ -84,6 +84,8 @@ impl Forwarder {
         };
         let backend_of = |node: &NodeState| (node.address, node.backend.as_ref().map(|one| one.id));
         let backends: Vec<_> = nodes.iter().map(backend_of).collect();
+        // New rules would hide that another program has replaced the sets.
+        self.look_for_damage(now);
         let has_same_sets = self
             .table
             .plan()
