@@ -36,7 +36,17 @@ impl Daemon {
     }
 
     fn set_state(&mut self, backend: &str, state: AdminState, force: bool) -> Outcome {
-        let backends = self.backends_including(backend)?;
+        let is_remembered = self.api.pool.overrides().changed_on(backend).is_some();
+        let backends = match self.backends_including(backend) {
+            Err(_) if is_remembered && state == AdminState::Enabled => {
+                self.change_override(backend, |old| Override { state, ..old });
+                return Ok(format!(
+                    "{backend} is not in this node's config, and is no longer drained {}",
+                    self.reach()
+                ));
+            }
+            backends => backends?,
+        };
         let mut usable = backends.iter().filter(|one| one.is_usable());
         let is_last =
             usable.next().is_some_and(|one| one.name == backend) && usable.next().is_none();
@@ -89,13 +99,17 @@ impl Daemon {
             let Some(node) = overrides.changed_on(name) else {
                 continue;
             };
+            let cause = match overrides.has_ended(name) {
+                true => "since it had left the config".to_owned(),
+                false => format!("as an operator asked on {node}"),
+            };
             if new.state != old.state {
                 let state = in_words(new.state);
-                info!("backend {name} {state}, as an operator asked on {node}");
+                info!("backend {name} {state}, {cause}");
             }
             if new.weight != old.weight {
                 let weight = new.weight.unwrap_or(backend.weight);
-                info!("backend {name} has weight {weight}, as an operator asked on {node}");
+                info!("backend {name} has weight {weight}, {cause}");
             }
         }
         self.state_file.save(&overrides);

@@ -71,7 +71,10 @@ impl Daemon {
                 Some(request) = inputs.requests.recv() => self.on_request(request),
                 Some(event) = inputs.peer_events.recv() => self.on_peer(event),
                 _ = ticks.tick() => self.on_tick(),
-                _ = changes.changed() => self.api.on_pool_change(),
+                _ = changes.changed() => {
+                    self.api.on_pool_change();
+                    self.review_backends();
+                }
                 _ = backends.changed() => self.publish_view(),
                 _ = capacity.changed() => self.publish_view(),
                 _ = direct.changed() => {
@@ -120,6 +123,7 @@ impl Daemon {
         }
         // The rest of the view has no event, as when the interface gets another MAC address.
         self.publish_view();
+        self.review_backends();
         self.api.replication.on_tick();
     }
 

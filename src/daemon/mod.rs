@@ -4,6 +4,7 @@
 //! can delay another. The main thread runs the health checks, the peer channel and the
 //! event loop.
 
+mod backends;
 mod channel;
 mod commands;
 mod config_drift;

@@ -35,6 +35,7 @@ impl Daemon {
 
     pub(super) fn review_peers(&mut self) {
         self.api.set_peers(&self.channel.statuses(&self.config()));
+        self.review_backends();
     }
 
     fn on_peer_up(&mut self, peer: &PeerId) {

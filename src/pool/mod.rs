@@ -8,6 +8,7 @@ mod journal;
 mod liveness;
 mod moves;
 mod overrides;
+mod removals;
 mod settings;
 mod stick;
 mod target;
@@ -25,6 +26,7 @@ pub use journal::Journal;
 pub use liveness::{HEARTBEAT, Heartbeat, Watchdog};
 pub use moves::Moves;
 pub use overrides::{MAX_OVERRIDES, Overrides};
+pub use removals::{Listing, Removals};
 pub use settings::Settings;
 pub use stick::{StickTable, TableEntry};
 pub use target::{BackendId, Target, Traffic};
@@ -87,7 +89,7 @@ impl Pool {
         self.moved.notified().await;
     }
 
-    /// Backends are matched by name, and connections to one that is gone or has moved drain.
+    /// Connections to a backend that is gone or has moved drain, unless it comes back in time.
     /// The `looping` addresses lead back to this balancer, and are never dialled.
     pub fn reconfigure(&self, settings: &Settings, looping: &[SocketAddr], now: Instant) {
         let overrides = lock(&self.overrides);
@@ -125,6 +127,13 @@ impl Pool {
     ) {
         let mut overrides = lock(&self.overrides);
         overrides.set(backend, value, node, wall_ms);
+        self.change(|balancer| balancer.apply(&overrides, now));
+    }
+
+    /// Undoes the override of a backend that has left the config.
+    pub fn end_override(&self, backend: &str, now: Instant) {
+        let mut overrides = lock(&self.overrides);
+        overrides.end(backend);
         self.change(|balancer| balancer.apply(&overrides, now));
     }
 

@@ -34,13 +34,16 @@ struct Change {
     /// Orders writers that were both behind the same stamp.
     wall_ms: u64,
     node: String,
+    /// No operator asked for it: the backend left the config.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    ended: bool,
 }
 
 impl Change {
     /// A total order, so that every node picks the same winner.
     fn rank(&self) -> impl Ord + '_ {
         let value = (self.value.state as u8, self.value.weight);
-        (self.stamp, self.wall_ms, &self.node, value)
+        (self.stamp, self.wall_ms, &self.node, value, self.ended)
     }
 }
 
@@ -61,9 +64,27 @@ impl Overrides {
             stamp: wall_ms.max(seen.unwrap_or(0).saturating_add(1)),
             wall_ms,
             node: node.to_owned(),
+            ended: false,
         };
         self.backends.insert(backend.to_owned(), change);
         self.bound();
+    }
+
+    /// Undoes the latest change that we know of, and loses to any later one.
+    pub fn end(&mut self, backend: &str) {
+        if let Some(change) = self.backends.get_mut(backend) {
+            change.value = Override::default();
+            change.ended = true;
+            // An earlier release drops the flag, so the rank must not rest on it.
+            change.wall_ms = change.wall_ms.saturating_add(1);
+        }
+    }
+
+    /// The backends that differ from the config, each with the stamp of its change.
+    pub(super) fn in_force(&self) -> impl Iterator<Item = (&str, u64)> {
+        let changes = self.backends.iter();
+        let in_force = changes.filter(|(_, change)| change.value != Override::default());
+        in_force.map(|(backend, change)| (backend.as_str(), change.stamp))
     }
 
     /// Returns whether anything changed, and so should be stored and passed on.
@@ -93,6 +114,13 @@ impl Overrides {
     /// The node on which an operator last changed this backend.
     pub fn changed_on(&self, backend: &str) -> Option<&str> {
         Some(&self.backends.get(backend)?.node)
+    }
+
+    /// Whether the last change to this backend came from [`Self::end`].
+    pub fn has_ended(&self, backend: &str) -> bool {
+        self.backends
+            .get(backend)
+            .is_some_and(|change| change.ended)
     }
 
     /// Dropping strictly the oldest keeps merges independent of their order.

@@ -11,4 +11,5 @@ mod limits;
 mod operating;
 mod probes;
 mod relay;
+mod removal;
 mod succession;

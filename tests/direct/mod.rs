@@ -12,5 +12,5 @@ mod networks;
 mod operating;
 mod packets;
 mod soak;
-mod support;
+pub mod support;
 mod table;

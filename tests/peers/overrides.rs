@@ -2,7 +2,7 @@ use futures_util::FutureExt;
 use kubeha_lb::model::{AdminState, Override};
 use kubeha_lb::peers::Message;
 use kubeha_lb::peers::wire::{self, Frame};
-use kubeha_lb::pool::{MAX_OVERRIDES, Overrides};
+use kubeha_lb::pool::{Listing, MAX_OVERRIDES, Overrides, Removals};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -72,6 +72,37 @@ fn the_oldest_is_forgotten_and_the_largest_map_fits_a_frame() {
     let bytes = wire::encode(&frame);
     let read = wire::read(&mut &bytes[..]).now_or_never();
     assert_eq!(read.unwrap().unwrap(), Ok(Some(frame)));
+}
+
+#[test]
+fn the_end_of_a_drain_beats_that_drain_and_no_later_one() {
+    let drained = changed(Overrides::default(), DRAIN, "cp1", NOON);
+    let mut ended = drained.clone();
+    ended.end("api");
+    assert_eq!(merged(&drained, &ended).get("api"), UNDRAIN);
+    let again = changed(drained, DRAIN, "cp0", 5);
+    assert_eq!(merged(&ended, &again).get("api"), DRAIN);
+}
+
+#[test]
+fn a_drain_ends_when_its_backend_is_gone_everywhere_or_returns_from_a_removal() {
+    use Listing::{Elsewhere, Here, Nowhere, NowhereKnown};
+    let drained = changed(Overrides::default(), DRAIN, "cp1", NOON);
+    let ends_at = |listings: &[Listing]| {
+        let mut removals = Removals::default();
+        let mut steps = listings.iter();
+        steps.position(|listing| !removals.review(&drained, |_, _| *listing).is_empty())
+    };
+    assert_eq!(ends_at(&[Here, Elsewhere, Nowhere]), Some(2));
+    assert_eq!(ends_at(&[Here, NowhereKnown, Elsewhere, Here]), Some(3));
+    assert_eq!(ends_at(&[Here, Elsewhere, Here]), None, "one node's typo");
+    assert_eq!(ends_at(&[NowhereKnown, Here]), None, "a new backend");
+
+    let mut removals = Removals::default();
+    removals.review(&drained, |_, _| Here);
+    removals.review(&drained, |_, _| NowhereKnown);
+    let again = changed(drained, DRAIN, "cp2", NOON);
+    assert_eq!(removals.review(&again, |_, _| Here), [""; 0]);
 }
 
 fn history() -> impl Strategy<Value = Overrides> {

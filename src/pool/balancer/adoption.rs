@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::Balancer;
-use super::drain::Retired;
+use super::retired::Retired;
 use crate::pool::{BackendId, Target};
 
 impl Balancer {
@@ -40,9 +40,9 @@ impl Balancer {
         target.count_in();
         self.adopted += 1;
         self.connections_peak = self.connections_peak.max(self.connections + self.adopted);
-        if let Some(index) = self.index_of(target.id) {
-            self.members[index].load += 1;
-            self.members[index].count_connection();
+        if let Some(member) = self.counting(target.id) {
+            member.load += 1;
+            member.count_connection();
         }
         target
     }
@@ -50,9 +50,9 @@ impl Balancer {
     pub fn release(&mut self, target: &Target) {
         target.count_out();
         self.adopted -= 1;
-        if let Some(index) = self.index_of(target.id) {
-            self.members[index].load -= 1;
-            self.members[index].connections -= 1;
+        if let Some(member) = self.counting(target.id) {
+            member.load -= 1;
+            member.connections -= 1;
         }
     }
 

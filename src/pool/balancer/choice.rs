@@ -169,10 +169,10 @@ impl Balancer {
         tier.is_some_and(|tier| tier <= Tier::WORST_REGULAR)
     }
 
-    /// The member that counts this client, unless a reload has removed it.
+    /// The member that counts this client, if any does.
     fn counted(&mut self, client: Client, id: BackendId) -> Option<&mut Member> {
         match client {
-            Client::Regular(_) => self.members.iter_mut().find(|member| member.id == id),
+            Client::Regular(_) => self.counting(id),
             Client::Witness(_) => None,
         }
     }

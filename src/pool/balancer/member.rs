@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::drain_timer::DrainTimer;
+use super::retired::Retired;
 use crate::config::Backend;
 use crate::model::{AdminState, BackendStatus, BackendView, CheckReport, Health, Override};
 use crate::pool::{BackendId, Target, Traffic};
@@ -90,15 +91,32 @@ impl Member {
         }
     }
 
-    /// Returns the target that this one replaces, whose connections have to drain.
-    pub fn move_to(&mut self, address: Option<SocketAddr>) -> Option<Arc<Target>> {
-        if self.target.as_ref().map(|target| target.address) == address {
-            return None;
+    /// Retires its target, and takes back one that it has had at `address` before.
+    pub fn move_to(&mut self, address: Option<SocketAddr>, retired: &mut Vec<Retired>) {
+        let (id, name) = (self.id, &self.config.name);
+        let fits = |target: &Target| {
+            (target.id, &target.name, Some(target.address)) == (id, name, address)
+        };
+        if self.target.as_deref().is_some_and(fits) {
+            return;
         }
-        let target =
-            |address| Target::new(self.id, &self.config.name, address, self.traffic.clone());
-        let target = address.map(target);
-        std::mem::replace(&mut self.target, target.map(Arc::new))
+        retired.extend(self.target.take().map(Retired::from));
+        let new = |address| Arc::new(Target::new(id, name, address, self.traffic.clone()));
+        self.target = match retired.iter().position(|old| fits(&old.target)) {
+            Some(index) => Some(retired.swap_remove(index).target),
+            None => address.map(new),
+        };
+    }
+
+    pub fn is_at(&self, address: SocketAddr) -> bool {
+        self.target
+            .as_ref()
+            .is_some_and(|target| target.address == address)
+    }
+
+    pub fn forget_checks(&mut self) {
+        self.report = CheckReport::default();
+        self.reported_at = None;
     }
 
     pub fn weight(&self) -> u16 {

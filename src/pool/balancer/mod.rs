@@ -9,6 +9,7 @@ mod drain_timer;
 mod member;
 mod offer;
 mod rebalance;
+mod retired;
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
@@ -24,9 +25,9 @@ use crate::model::{
     BackendStatus, BackendView, Capacity, CheckReport, FrontendStatus, Health, Override, StickEntry,
 };
 use algorithm::Picker;
-use drain::Retired;
 use member::Member;
 use rebalance::Rebalancer;
+use retired::Retired;
 
 /// The most expired stick entries dropped in one step, which keeps the step short.
 const PRUNE_LIMIT: usize = 4096;
@@ -35,6 +36,8 @@ const TRANSIT_ALLOWANCE: Duration = Duration::from_secs(1);
 
 pub struct Balancer {
     members: Vec<Member>,
+    /// Removed from the config, and still counting their connections in case they return.
+    departed: Vec<Member>,
     retired: Vec<Retired>,
     next_id: u32,
     picker: Picker,
@@ -65,6 +68,7 @@ impl Balancer {
     pub fn new(settings: &Settings, now: Instant) -> Self {
         let mut balancer = Self {
             members: Vec::new(),
+            departed: Vec::new(),
             retired: Vec::new(),
             next_id: 0,
             picker: Picker {
@@ -85,19 +89,28 @@ impl Balancer {
         balancer
     }
 
-    /// Backends are matched by name. Connections to one that is gone or has moved drain.
+    /// Backends are matched by name, or else by address. Connections to an address that no
+    /// backend has any more drain.
     pub fn reconfigure(&mut self, settings: &Settings, now: Instant) {
         let mut former = std::mem::take(&mut self.members);
+        former.append(&mut self.departed);
         for backend in &settings.backends {
-            let known = former
-                .iter()
-                .position(|old| old.config.name == backend.name);
-            let known = known.map(|index| former.swap_remove(index));
-            let member = self.update_member(known, backend);
+            let has_name = |old: &Member| old.config.name == backend.name;
+            let is_renamed = |old: &Member| {
+                let keeps_name = |new: &Backend| new.name == old.config.name;
+                old.config.address == backend.address && !settings.backends.iter().any(keeps_name)
+            };
+            let known = former.iter().position(has_name);
+            let known = known.or_else(|| former.iter().position(is_renamed));
+            let member = self.update_member(known.map(|index| former.swap_remove(index)), backend);
             self.members.push(member);
         }
-        let removed = former.into_iter().filter_map(|member| member.target);
-        self.retired.extend(removed.map(Retired::from));
+        for mut member in former {
+            member.forget_checks();
+            member.move_to(None, &mut self.retired);
+            self.departed.push(member);
+        }
+        self.departed.retain(|member| member.load > 0);
 
         let size = settings.sticky.size as usize;
         if !settings.sticky.enabled {
@@ -114,20 +127,20 @@ impl Balancer {
     }
 
     fn update_member(&mut self, known: Option<Member>, backend: &Backend) -> Member {
-        let has_moved = |member: &Member| member.config.address != backend.address;
-        let needs_address = known.as_ref().is_none_or(has_moved);
         let mut member = known.unwrap_or_else(|| {
             self.next_id += 1;
             Member::new(BackendId(self.next_id), backend.clone())
         });
+        if member.config.address != backend.address {
+            member.forget_checks();
+        }
         member.config = backend.clone();
         member.credit = 0;
-        if needs_address {
-            member.report = CheckReport::default();
-            member.reported_at = None;
-            let replaced = member.move_to(backend.address.socket_addr());
-            self.retired.extend(replaced.map(Retired::from));
-        }
+        let address = match member.reported_at {
+            Some(_) => member.target.as_ref().map(|target| target.address),
+            None => backend.address.socket_addr(),
+        };
+        member.move_to(address, &mut self.retired);
         member
     }
 
@@ -146,8 +159,7 @@ impl Balancer {
         {
             member.recovered_at = Some(now);
         }
-        let replaced = member.move_to(report.address);
-        self.retired.extend(replaced.map(Retired::from));
+        member.move_to(report.address, &mut self.retired);
         member.report = report;
         member.reported_at = Some(now);
         changed
@@ -160,7 +172,6 @@ impl Balancer {
         }
     }
 
-    /// An override lasts as long as its backend's name does.
     pub(super) fn apply(&mut self, overrides: &Overrides, now: Instant) {
         for index in 0..self.members.len() {
             let name = self.members[index].config.name.clone();
@@ -272,6 +283,12 @@ impl Balancer {
 
     fn index_of(&self, id: BackendId) -> Option<usize> {
         self.members.iter().position(|member| member.id == id)
+    }
+
+    /// The member that counts the connections to a target, in the config or not.
+    fn counting(&mut self, id: BackendId) -> Option<&mut Member> {
+        let mut all = self.members.iter_mut().chain(&mut self.departed);
+        all.find(|member| member.id == id)
     }
 
     fn member(&self, id: BackendId) -> Option<&Member> {

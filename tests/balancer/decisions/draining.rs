@@ -1,3 +1,4 @@
+use kubeha_lb::config::Config;
 use kubeha_lb::model::{AdminState, Health};
 use kubeha_lb::pool::Cause;
 
@@ -76,4 +77,32 @@ fn a_drain_goes_by_the_count_of_connections_and_not_by_who_holds_the_target() {
     pool.operate("a", AdminState::Enabled, None);
     pool.operate("b", AdminState::Drain, None);
     assert!(pool.balancer.step(pool.now).busy);
+}
+
+#[test]
+fn a_backend_that_is_restored_moved_back_or_renamed_keeps_its_connections() {
+    let detours: [fn(&mut Config); 3] = [
+        |config| drop(config.backends.remove(0)),
+        |config| config.backends[0].address.port += 1,
+        |config| config.backends[0].name = "z".into(),
+    ];
+    for detour in detours {
+        let mut pool = Pool::of_three();
+        pool.open(0..30);
+        let backends = pool.config.backends.clone();
+        pool.reconfigure(detour);
+        assert_eq!(pool.run(20), []);
+        pool.close("a");
+        pool.reconfigure(|config| config.backends = backends);
+        pool.set(0, Health::Ready);
+        assert_eq!(pool.run(600), []);
+        assert_eq!(pool.counts(), [9, 10, 10]);
+        assert_eq!(pool.open([3, 6]), "aa", "its clients still stick to it");
+
+        pool.reconfigure(|config| config.backends[0].name = "z".into());
+        assert_eq!(pool.run(600), []);
+        pool.operate("z", AdminState::Drain, None);
+        assert_eq!(pool.run(36), [Cause::Drained; 11]);
+        assert_eq!(pool.counts(), [0, 10, 10]);
+    }
 }
