@@ -58,7 +58,7 @@ impl Driver {
         let election = Election::new(Instant::now(), identity, address, config.clone());
         // A socket that can't be opened stops the start. A link that is down does not.
         tracker.check(election.nodes())?;
-        if lease.release()? {
+        if lease.release(&tracker.interface.link)? {
             warn!("removed a leftover VIP from this host");
         }
         // The first checks may have finished already.
@@ -228,7 +228,7 @@ impl Driver {
 
     async fn release(&mut self) {
         let _ = timeout(RESET_PATIENCE, (self.service.before_release)()).await;
-        if let Err(error) = self.lease.release() {
+        if let Err(error) = self.lease.release(&self.tracker.interface.link) {
             warn!("{error}; its lease ends within 4 s");
         }
     }

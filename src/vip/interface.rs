@@ -46,13 +46,14 @@ fn listed(netlink: &Netlink, config: &Config, node: &Node) -> anyhow::Result<Int
 }
 
 fn unlisted(netlink: &Netlink, config: &Config, vip: IpAddr) -> anyhow::Result<Interface> {
+    let vips = config.vip_addresses();
     let link = match &config.interface {
         Some(name) => netlink.link_named(name)?,
-        None => netlink.link_in_subnet_of(vip)?.with_context(|| {
+        None => netlink.link_in_subnet_of(&vips)?.with_context(|| {
             format!("no interface is in the subnet of {vip}; set `interface`, or list `nodes`")
         })?,
     };
-    let (vips, own) = (config.vip_addresses(), netlink.addresses_on(&link)?);
+    let own = netlink.addresses_on(&link)?;
     let usable = own
         .iter()
         .filter(|own| own.ip.is_ipv4() == vip.is_ipv4() && !vips.contains(&own.ip));

@@ -43,8 +43,8 @@ impl Lease {
     }
 
     /// Tries every VIP, and returns whether any was there.
-    pub fn release(&self) -> net::Result<bool> {
-        let release = |vip: &Vip| self.netlink.release(*vip);
+    pub fn release(&self, link: &Link) -> net::Result<bool> {
+        let release = |vip: &Vip| self.netlink.release(link, *vip);
         let outcomes: Vec<_> = self.vips.iter().map(release).collect();
         outcomes
             .into_iter()

@@ -69,6 +69,16 @@ fn a_vip_that_another_program_holds_stays() {
 }
 
 #[test]
+fn a_copy_on_loopback_stays_and_the_route_of_our_prefix_goes() {
+    let workspace = Workspace::of(&THREE_NODES.replace("192.0.2.100", "192.0.2.100/24"));
+    workspace.host.ip("address add 192.0.2.100/32 dev lo
+         route add 192.0.2.0/24 dev lo proto 112 metric 65112");
+    on_own_host(&workspace, "kubeha-lb uninstall").success();
+    assert!(workspace.host.has_address(VIP));
+    assert_eq!(workspace.host.ip("route show"), "");
+}
+
+#[test]
 fn the_binary_and_config_stay_unless_purged_and_a_broken_config_is_no_obstacle() {
     let workspace = Workspace::with("");
     workspace.run("install --root node").success();

@@ -64,6 +64,29 @@ fn a_leftover_vip_is_cleared_at_start() {
     }
 }
 
+#[test]
+fn copies_on_other_interfaces_outlast_a_stop_and_a_start() {
+    for forwarding in ["relay", "direct"] {
+        let yaml = format!("{{vip: [{VIP}, '{VIP6}'], forwarding: {forwarding}}}");
+        let cluster = Cluster::builder(1).yaml(&yaml).start();
+        let (node, host) = (&cluster.nodes[0], &cluster.nodes[0].host);
+        host.ip("link add kube-ipvs0 type bridge");
+        for address in [VIP, VIP6, host.address()].map(host_prefix) {
+            host.ip(&format!("address add {address} dev lo"));
+            host.ip(&format!("address add {address} dev kube-ipvs0"));
+        }
+        let copies = || [VIP, VIP6].map(|vip| describe(host, vip).lines().count());
+        assert_eq!(node.process().stop().code(), Some(0));
+        assert_eq!(copies(), [2, 2]);
+
+        node.start();
+        assert_eq!(vip_status(node).interface, INTERFACE);
+        assert_eq!(node.process().stop().code(), Some(0));
+        assert!(!node.log().contains("leftover"), "{}", node.log());
+        assert_eq!(copies(), [2, 2]);
+    }
+}
+
 /// The holder loses its link and the VIP, returns as a backup, and can later hold the VIP again.
 fn survives(builder: ClusterBuilder, lose: impl Fn(&Host), regain: impl Fn(&Host)) {
     let cluster = builder.build();

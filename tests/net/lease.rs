@@ -4,6 +4,7 @@ use std::net::{IpAddr, UdpSocket};
 use std::time::Duration;
 
 use kubeha_lb::config::Vip;
+use kubeha_lb::election::timing::LEASE;
 use kubeha_lb::net;
 use lab::{Host, Lab, VIP, VIP6, eventually, holds_for};
 use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
@@ -33,9 +34,15 @@ fn a_link_is_found_by_name_address_and_subnet() {
         let own = host.address_like(vip);
         assert_eq!(netlink.link_carrying(own).unwrap().as_ref(), Some(&eth0));
         assert_eq!(netlink.link_carrying(vip).unwrap(), None);
-        assert_eq!(netlink.link_in_subnet_of(vip).unwrap(), Some(eth0.clone()));
+        assert_eq!(
+            netlink.link_in_subnet_of(&[vip]).unwrap(),
+            Some(eth0.clone())
+        );
     }
-    assert_eq!(netlink.link_in_subnet_of(ip("198.18.0.1")).unwrap(), None);
+    assert_eq!(
+        netlink.link_in_subnet_of(&[ip("198.18.0.1")]).unwrap(),
+        None
+    );
     for name in ["eth9", "", "a-name-that-is-far-too-long", "eth0\0x"] {
         let message = netlink.link_named(name).unwrap_err().to_string();
         assert!(message.contains("`interface` to one of eth0"), "{message}");
@@ -96,8 +103,8 @@ fn a_vip_is_never_the_source_whatever_its_prefix() {
         }
         let source = source_toward(&host, ip(neighbour));
         assert_eq!(source, host.address_like(vip.ip), "{vip}");
-        assert!(netlink.release(vip).unwrap());
-        assert!(!netlink.release(vip).unwrap());
+        assert!(netlink.release(&link, vip).unwrap());
+        assert!(!netlink.release(&link, vip).unwrap());
     }
     eventually("no route is left", || {
         routes().lines().all(|route| before.contains(route))
@@ -117,7 +124,7 @@ fn an_ipv6_vip_is_usable_while_another_host_has_it() {
 }
 
 #[test]
-fn a_leftover_goes_from_anywhere_and_takes_nothing_along() {
+fn a_leftover_goes_and_takes_nothing_along() {
     let host = Lab::new().host("a", 11);
     host.sysctl("ipv4/conf/all/promote_secondaries", "0");
     host.sysctl("ipv4/conf/eth0/promote_secondaries", "0");
@@ -125,16 +132,38 @@ fn a_leftover_goes_from_anywhere_and_takes_nothing_along() {
          address add 192.0.2.100/24 dev eth0
          address add 192.0.2.11/24 dev eth0
          address add 192.0.2.100/32 dev eth0 label eth0:vip
-         address add 192.0.2.100/32 dev lo
+         address add 192.0.2.100/32 dev lo valid_lft 3 preferred_lft 3
          address add 2001:db8::100/64 dev eth0 nodad");
     for vip in [VIP, VIP6] {
-        assert!(netlink(&host).release(vip.into()).unwrap());
+        assert!(netlink(&host).release(&link(&host), vip.into()).unwrap());
         assert!(!host.has_address(vip));
         let own = host.address_like(vip);
         assert_eq!(source_toward(&host, vip), own);
     }
     let setting = "/proc/sys/net/ipv4/conf/eth0/promote_secondaries";
     assert_eq!(host.exec("cat", &[setting]).trim(), "0");
+}
+
+#[test]
+fn only_a_lease_goes_from_another_interface() {
+    let host = Lab::new().host("a", 11);
+    let (netlink, link) = (netlink(&host), link(&host));
+    host.ip("link add other0 up type bridge
+         address add 192.0.2.100/25 dev other0 valid_lft 600 preferred_lft 600
+         address add 192.0.2.100/32 dev lo
+         address add 2001:db8::100/128 dev lo");
+    let copies = || host.ip("address show to 192.0.2.100\naddress show to 2001:db8::100");
+    let other = netlink.link_named("other0").unwrap();
+    for vip in [VIP, VIP6] {
+        assert!(!netlink.release(&link, vip.into()).unwrap());
+        netlink.lease(&other, vip.into(), LEASE).unwrap();
+        netlink.release(&link, vip.into()).unwrap();
+    }
+    let left = copies();
+    assert_eq!(left.matches("inet").count(), 3, "{left}");
+    assert!(left.contains("192.0.2.100/25"), "{left}");
+    let vips = [ip("192.0.2.101"), VIP];
+    assert_eq!(netlink.link_in_subnet_of(&vips).unwrap(), Some(link));
 }
 
 #[test]

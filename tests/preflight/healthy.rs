@@ -74,3 +74,15 @@ fn a_node_without_an_entry_of_its_own_is_normal() {
         .build();
     Preflight::on(&cluster).run().none();
 }
+
+#[test]
+fn a_copy_of_the_vip_on_loopback_is_not_taken_for_ours() {
+    let cluster = hosts(1);
+    let host = &cluster.nodes[0].host;
+    host.ip("address add 192.0.2.100/32 dev lo");
+    let findings = Preflight::on(&cluster).run();
+    assert!(
+        !format!("{findings:?}").contains("has the VIP"),
+        "{findings:?}"
+    );
+}

@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::io::ErrorKind;
-use std::net::IpAddr;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -14,7 +13,7 @@ use super::staging::failure;
 use super::{ARCHIVE, Action, BINARY, MANIFEST, Outcome, installed_image, stray_manifests, tables};
 use crate::bootstrap::Root;
 use crate::config::{self, Config};
-use crate::net::{self, Netlink};
+use crate::net::{LinkAddress, Netlink};
 
 /// Longer than the lease of a VIP whose daemon was killed.
 const LEASE_WAIT: Duration = Duration::from_secs(5);
@@ -77,18 +76,25 @@ fn remove(path: &Path, outcome: &mut Outcome) -> anyhow::Result<()> {
 fn clear_vips(config: &Config, outcome: &mut Outcome) -> anyhow::Result<()> {
     // Our VIP is a lease, and expires. One that stays is another program's, as when keepalived
     // has taken over in a rollback, and deleting it would cut off the cluster.
-    let is_here = |ip: IpAddr| net::local_addresses().is_ok_and(|local| local.contains(&ip));
-    wait_until(LEASE_WAIT, || !config.vip.iter().any(|vip| is_here(vip.ip)));
+    let (netlink, vips) = (Netlink::open()?, config.vip_addresses());
+    let is_leased = |own: &LinkAddress| vips.contains(&own.ip) && own.is_lease();
+    wait_until(LEASE_WAIT, || {
+        !netlink
+            .addresses()
+            .is_ok_and(|all| all.iter().any(is_leased))
+    });
+    let addresses = netlink.addresses()?;
     for vip in config.vip.iter() {
-        if is_here(vip.ip) {
+        let copies = || addresses.iter().filter(|own| own.ip == vip.ip);
+        if copies().next().is_some() {
             outcome.warnings.push(format!(
                 "another program keeps {} on this host, so it was left; if none should, \
                  remove it with `ip address delete`",
                 vip.ip
             ));
-        } else if *vip != vip.ip.into() {
-            // The route for a VIP's prefix has no lease.
-            Netlink::open()?.release(*vip)?;
+        }
+        if !copies().any(LinkAddress::is_lease) {
+            netlink.remove_subnet_route(*vip)?;
         }
     }
     Ok(())

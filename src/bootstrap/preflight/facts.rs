@@ -37,6 +37,13 @@ impl Facts {
     pub fn has_address(&self, ip: IpAddr) -> bool {
         self.addresses.iter().any(|address| address.ip == ip)
     }
+
+    /// A copy on another interface, such as `lo` or `kube-ipvs0`, does not count.
+    pub fn holds(&self, vip: IpAddr) -> bool {
+        let link = self.link.iter().flatten().next();
+        let mut copies = self.addresses.iter().filter(|address| address.ip == vip);
+        copies.any(|copy| link.is_none_or(|link| copy.is_held_on(link)))
+    }
 }
 
 /// How this node's daemon answered on its control socket.

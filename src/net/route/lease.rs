@@ -87,12 +87,13 @@ impl Netlink {
         self.add_subnet_route(link, vip)
     }
 
-    /// Removes the VIP from every interface that has it, whatever its prefix there, and says
-    /// whether any did.
-    pub fn release(&self, vip: Vip) -> Result<bool> {
+    /// Removes the VIP from `link`, whoever put it there, and a lease of it from any other
+    /// interface. Says whether there was either.
+    pub fn release(&self, link: &Link, vip: Vip) -> Result<bool> {
         let addresses = self.addresses()?;
         let mut was_present = false;
-        for held in addresses.iter().filter(|address| address.ip == vip.ip) {
+        let copies = addresses.iter().filter(|address| address.ip == vip.ip);
+        for held in copies.filter(|copy| copy.is_held_on(link)) {
             let has_dependants = !held.is_secondary
                 && addresses.iter().any(|other| {
                     other.is_secondary
@@ -105,12 +106,17 @@ impl Netlink {
             }
             was_present = true;
         }
-        if let Some(subnet) = subnet_of(vip) {
-            let deleted = self.change(libc::RTM_DELROUTE, 0, &route_message(subnet));
-            tolerating(&[libc::ESRCH], deleted)
-                .doing(format_args!("remove the route to {subnet}"))?;
-        }
+        self.remove_subnet_route(vip)?;
         Ok(was_present)
+    }
+
+    /// The route for a VIP's prefix does not expire with the address.
+    pub fn remove_subnet_route(&self, vip: Vip) -> Result<()> {
+        let Some(subnet) = subnet_of(vip) else {
+            return Ok(());
+        };
+        let deleted = self.change(libc::RTM_DELROUTE, 0, &route_message(subnet));
+        tolerating(&[libc::ESRCH], deleted).doing(format_args!("remove the route to {subnet}"))
     }
 
     fn add_subnet_route(&self, link: &Link, vip: Vip) -> Result<()> {
@@ -129,7 +135,9 @@ impl Netlink {
     }
 
     fn delete(&self, address: &LinkAddress) -> Result<()> {
-        let message = address_message(address.link_index, address.ip, address.prefix);
+        let mut message = address_message(address.link_index, address.ip, address.prefix);
+        // Without this, IPv4 ignores the prefix and deletes the interface's first copy.
+        (message.attributes).push(AddressAttribute::Address(address.peer));
         let deleted = self.change(libc::RTM_DELADDR, 0, &message);
         tolerating(&[libc::EADDRNOTAVAIL, libc::ENODEV, libc::ENXIO], deleted)
             .doing(format_args!("remove the address {}", address.ip))

@@ -4,6 +4,7 @@ mod events;
 mod lease;
 
 use std::net::IpAddr;
+use std::time::Duration;
 
 use ipnet::IpNet;
 use rtnetlink::packet_core::Emitable;
@@ -18,9 +19,13 @@ pub use events::{Event, Events};
 use super::error::ErrorContext;
 use super::netlink::{self, Connection, attribute, tolerating};
 use super::{Error, Mac, Result, ip};
+use crate::election::timing::LEASE;
 
 /// How many interfaces an error suggests. A node may have one for each pod.
 const MOST_SUGGESTIONS: usize = 8;
+
+/// Where `struct ifa_cacheinfo` has the seconds for which an address stays valid.
+const VALID_LIFETIME: std::ops::Range<usize> = 4..8;
 
 /// A network interface, as it was when it was looked up.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -57,21 +62,42 @@ pub struct LinkAddress {
     pub prefix: u8,
     /// IPv4 only: it depends on an earlier address in the same subnet.
     pub is_secondary: bool,
+    /// The time until the kernel removes it. A permanent address has over a century.
+    pub lifetime: Duration,
+    /// The other end of a point-to-point link, and otherwise `ip`.
+    peer: IpAddr,
 }
 
 impl LinkAddress {
     fn decode(body: &[u8]) -> Option<Self> {
         let header = AddressHeader::parse(body).ok()?;
         let attributes = body.get(header.buffer_len()..)?;
-        // On a point-to-point link, `IFA_ADDRESS` is the other end.
-        let local = attribute(attributes, libc::IFA_LOCAL);
-        let ip = ip::from_octets(local.or_else(|| attribute(attributes, libc::IFA_ADDRESS))?)?;
+        let address = |kind| ip::from_octets(attribute(attributes, kind)?);
+        let (local, peer) = (address(libc::IFA_LOCAL), address(libc::IFA_ADDRESS));
+        let ip = local.or(peer)?;
+        let seconds = attribute(attributes, libc::IFA_CACHEINFO)
+            .and_then(|lifetimes| lifetimes.get(VALID_LIFETIME)?.try_into().ok())
+            .map_or(u32::MAX, u32::from_ne_bytes);
         Some(Self {
             link_index: header.index,
             ip,
             prefix: header.prefix_len,
             is_secondary: ip.is_ipv4() && header.flags.contains(AddressHeaderFlags::Secondary),
+            lifetime: Duration::from_secs(seconds.into()),
+            peer: peer.unwrap_or(ip),
         })
+    }
+
+    /// Whether it expires as soon as kubeha-lb's leases do. No other program's copy of a VIP does,
+    /// and the kernel keeps no other mark on an address before Linux 5.18.
+    pub fn is_lease(&self) -> bool {
+        self.lifetime <= LEASE
+    }
+
+    /// Whether it is a VIP that kubeha-lb removes when `link` is the VIP's interface. A lasting
+    /// copy on another interface belongs to kube-proxy, LVS or an operator.
+    pub fn is_held_on(&self, link: &Link) -> bool {
+        self.link_index == link.index || self.is_lease()
     }
 
     pub fn subnet_contains(&self, ip: IpAddr) -> bool {
@@ -142,11 +168,14 @@ impl Netlink {
         self.link_of(matching.min_by_key(|own| own.prefix))
     }
 
-    /// The interface with the narrowest subnet around `ip`, not counting `ip` itself.
-    pub fn link_in_subnet_of(&self, ip: IpAddr) -> Result<Option<Link>> {
-        let addresses = self.addresses()?.into_iter();
-        let matching = addresses.filter(|own| own.ip != ip && own.subnet_contains(ip));
-        self.link_of(matching.min_by_key(|own| std::cmp::Reverse(own.prefix)))
+    /// The interface with the narrowest subnet around the first of `vips`. The subnet of a copy
+    /// of any of them does not count.
+    pub fn link_in_subnet_of(&self, vips: &[IpAddr]) -> Result<Option<Link>> {
+        let mut matching = self.addresses()?;
+        matching.retain(|own| {
+            !vips.contains(&own.ip) && vips.first().is_some_and(|vip| own.subnet_contains(*vip))
+        });
+        self.link_of((matching.into_iter()).min_by_key(|own| std::cmp::Reverse(own.prefix)))
     }
 
     pub fn addresses(&self) -> Result<Vec<LinkAddress>> {

@@ -70,7 +70,7 @@ fn holders(
     // interface or a virtual MAC. Its advertisements vouch for it, and are judged on their own.
     let is_advertised = (capture.adverts.values())
         .any(|it| it.router_id == config.vrrp.router_id && is_for_our_vip(config, it));
-    if is_advertised && nodes.is_empty() && !facts.has_address(vip) {
+    if is_advertised && nodes.is_empty() && !facts.holds(vip) {
         strangers.pop();
     }
     // A cloud's gateway answers ARP for every address, used or not.
@@ -83,7 +83,7 @@ fn holders(
             "choose an unused address outside any DHCP range, or take it off that host",
         ));
     }
-    if facts.has_address(vip) {
+    if facts.holds(vip) {
         if facts.daemon == Daemon::Absent {
             diagnostics.push(Check::VipInUse.warning(
                 format!("this host has the VIP {vip} although kubeha-lb is not running; it will remove the address when it starts"),

@@ -100,7 +100,7 @@ fn find_link(
     let found = match (named, node) {
         (Some(name), _) => netlink.link_named(name).map(Some),
         (None, Some(node)) => netlink.link_carrying(node.address.0),
-        (None, None) => netlink.link_in_subnet_of(vip),
+        (None, None) => netlink.link_in_subnet_of(&config.vip_addresses()),
     };
     let unknown = || format!("no interface is on the network of the VIP {vip}; set `interface`");
     Some(
@@ -136,7 +136,7 @@ async fn ask_network(
     let (capture, mut peers, servers) =
         tokio::join!(listen, call_peers(config, me, secrets), try_servers(config));
 
-    let holds_vip = vips.iter().any(|vip| facts.has_address(*vip));
+    let holds_vip = vips.iter().any(|vip| facts.holds(*vip));
     let is_quiet = |capture: &Capture| capture.holders.is_empty() && capture.adverts.is_empty();
     if let (Some(Ok(capture)), Some(source)) = (&capture, source)
         && is_quiet(capture)
