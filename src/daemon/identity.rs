@@ -1,8 +1,7 @@
 //! Which node this host is, and its claim to run for the VIPs.
 
 use std::net::IpAddr;
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::os::unix::net::UnixDatagram;
 
 use anyhow::{anyhow, ensure};
 
@@ -28,12 +27,10 @@ pub(super) fn find(config: &Config, name: Option<&str>) -> anyhow::Result<Identi
     })
 }
 
-/// Marks the VIPs as this process's for as long as the result lives. The names belong to the
-/// network namespace, so a second instance sees them from any container, whatever its ports.
+/// Marks the VIPs as this process's for as long as the result lives.
 pub(super) fn reserve(vips: &[IpAddr]) -> anyhow::Result<Vec<UnixDatagram>> {
     let reserve_one = |vip: &IpAddr| {
-        let name = SocketAddr::from_abstract_name(format!("kubeha-lb/{vip}"))?;
-        let bound = UnixDatagram::bind_addr(&name);
+        let bound = net::reservation::reserve(*vip);
         ensure!(
             !bound
                 .as_ref()

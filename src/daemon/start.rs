@@ -87,7 +87,7 @@ pub(super) fn start(options: Options) -> anyhow::Result<(Daemon, Inputs)> {
     };
     if tproxy.is_none() && interface.is_some() {
         // A table that a crash left is inert, and a kernel without nftables has none.
-        let _ = Interception::remove();
+        let _ = Interception::remove_leftovers(&config.vip_addresses());
     }
     info!(
         "kubeha-lb {} started as {} on port {}, with {}",

@@ -13,11 +13,14 @@ use super::netlink::tolerating;
 use super::nftables::{
     Batch, Family, Field, Filler, Hook, Key, Nftables, Rule, Set, Table, UNSUPPORTED,
 };
-use super::{Netlink, Result};
+use super::{Netlink, Result, reservation};
 
 use crate::sync::lock;
 
-const TABLE: &str = "kubeha_lb";
+/// Earlier releases give the table this name, whatever the VIP.
+const SHARED_NAME: &str = "kubeha_lb";
+/// Not 127.0.0.1, where an earlier release's table would take the heartbeat for its own.
+const HEARTBEAT_TO: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 2);
 const PREROUTING: &str = "prerouting";
 /// `br_netfilter` runs prerouting inside the bridge, after which the IP layer forgets the socket
 /// that `tproxy` chose, and a hook of the very first priority skips the rest of prerouting there.
@@ -44,6 +47,8 @@ pub struct Interception {
     nftables: Nftables,
     links: Netlink,
     heartbeat: UdpSocket,
+    /// Tells our heartbeat from that of another instance on the same port.
+    heartbeat_port: u16,
     heartbeat_to: SocketAddr,
     installed: Mutex<Installed>,
 }
@@ -58,25 +63,40 @@ struct Installed {
 
 impl Interception {
     /// Hands connections for each of `vips` at `port` to the listener of the same family, which
-    /// must be `IP_TRANSPARENT`. Any earlier table is replaced in the same step.
+    /// must be `IP_TRANSPARENT`. What earlier processes left is removed.
     pub fn install(vips: &[IpAddr], port: u16, listeners: &[SocketAddr]) -> Result<Self> {
         let service = |vip: &IpAddr| {
             let listener = listeners.iter().find(|own| own.is_ipv4() == vip.is_ipv4());
             let missing = || io::Error::other(format!("{vip} has no listener of its family"));
             Ok(((*vip, port).into(), *listener.ok_or_else(missing)?))
         };
-        let heartbeat = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))
-            .and_then(|socket| socket.set_nonblocking(true).map(|()| socket));
+        let open_heartbeat = || {
+            let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?;
+            socket.set_nonblocking(true)?;
+            Ok((socket.local_addr()?.port(), socket))
+        };
+        let (heartbeat_port, heartbeat) =
+            open_heartbeat().doing("open a UDP socket on 127.0.0.1")?;
+        let first = vips
+            .first()
+            .ok_or_else(|| io::Error::other("there is no VIP"));
         let interception = Self {
             services: explained(vips.iter().map(service).collect())?,
-            table: table(),
+            table: Table::for_service(Family::Inet, (*explained(first)?, port).into()),
             nftables: explained(Nftables::open())?,
             links: Netlink::open()?,
-            heartbeat: heartbeat.doing("open a UDP socket on 127.0.0.1")?,
-            heartbeat_to: (Ipv4Addr::LOCALHOST, port).into(),
+            heartbeat,
+            heartbeat_port,
+            heartbeat_to: (HEARTBEAT_TO, port).into(),
             installed: Mutex::default(),
         };
         interception.ensure()?;
+        // One that stays does nothing, once its daemon has been gone for a moment.
+        for table in Self::leftovers(vips).unwrap_or_default() {
+            if table != interception.table {
+                let _ = delete(&table);
+            }
+        }
         Ok(interception)
     }
 
@@ -113,12 +133,36 @@ impl Interception {
         self.ensure().map(drop)
     }
 
-    /// Removes the table, whichever process made it, and says whether there was one.
-    pub fn remove() -> Result<bool> {
-        let removed = Nftables::open()
-            .and_then(|nftables| nftables.commit(Batch::new(&table()).delete_table()))
-            .map(|()| true);
-        tolerating(&UNSUPPORTED, removed).doing(format_args!("remove nftables table inet {TABLE}"))
+    pub fn remove(&self) -> Result<()> {
+        delete(&self.table)
+    }
+
+    /// The tables of this kind on the host, but for those of a running instance whose VIPs are
+    /// not among `own`.
+    pub fn leftovers(own: &[IpAddr]) -> io::Result<Vec<Table>> {
+        let list = || {
+            let nftables = Nftables::open()?;
+            let mut leftovers = Vec::new();
+            for table in nftables.tables(Family::Inet)? {
+                let vips = match table.service() {
+                    Some(service) => vec![service.ip()],
+                    None if table.name == SHARED_NAME => nftables.matched_addresses(&table)?,
+                    None => continue,
+                };
+                if !vips.iter().any(|vip| reservation::is_anothers(*vip, own)) {
+                    leftovers.push(table);
+                }
+            }
+            Ok(leftovers)
+        };
+        tolerating(&UNSUPPORTED, list())
+    }
+
+    /// Returns the tables that it removed.
+    pub fn remove_leftovers(own: &[IpAddr]) -> Result<Vec<Table>> {
+        let tables = Self::leftovers(own).doing("list the nftables tables")?;
+        tables.iter().try_for_each(delete)?;
+        Ok(tables)
     }
 
     fn rules(&self) -> Result<Vec<Vec<u8>>> {
@@ -178,22 +222,21 @@ impl Interception {
         }
         let heartbeat = Rule::in_inet(self.heartbeat_to.ip())
             .if_protocol(libc::IPPROTO_UDP)
-            .if_toward(self.heartbeat_to);
+            .if_toward(self.heartbeat_to)
+            .if_from_port(self.heartbeat_port);
         table.add_rule(PREROUTING, heartbeat.refresh_in(ALIVE, PORT).drop());
         table
     }
 }
 
-fn table() -> Table {
-    Table {
-        family: Family::Inet,
-        name: TABLE.into(),
-    }
+fn delete(table: &Table) -> Result<()> {
+    let deleted =
+        Nftables::open().and_then(|nftables| nftables.commit(Batch::new(table).delete_table()));
+    tolerating(&UNSUPPORTED, deleted).doing(format_args!("remove the nftables table {table}"))
 }
 
 fn explained<T>(result: io::Result<T>) -> Result<T> {
     let fix = "sharing the apiserver's port needs Linux 4.19 or later with the modules \
                nft_tproxy, nft_fib_inet and nft_reject_inet; or set `port` to a free one";
-    (result.doing(format_args!("set up nftables table inet {TABLE}")))
-        .map_err(|error| error.advising(&UNSUPPORTED, fix))
+    (result.doing("set up the nftables table")).map_err(|error| error.advising(&UNSUPPORTED, fix))
 }

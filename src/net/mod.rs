@@ -14,6 +14,7 @@ pub mod neighbour;
 pub(crate) mod netlink;
 pub mod nftables;
 mod raw;
+pub mod reservation;
 mod route;
 mod segment;
 pub mod vrrp;

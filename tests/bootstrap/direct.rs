@@ -28,7 +28,7 @@ fn tracked(cluster: &Cluster, node: &Node) -> usize {
 }
 
 /// Keeps it from this machine's own files.
-fn uninstall(node: &Node, arguments: &[&str]) -> Output {
+pub fn uninstall(node: &Node, arguments: &[&str]) -> Output {
     let script = r#"for d in /etc /run /var/lib; do mount -t tmpfs none $d; done; exec "$@""#;
     let mut command = node.host.command("unshare");
     command

@@ -2,7 +2,7 @@
 //! tests/cluster runs them all for real.
 
 mod bad_input;
-mod direct;
+pub mod direct;
 mod image;
 mod install;
 mod manifest;

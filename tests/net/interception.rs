@@ -193,8 +193,8 @@ fn a_damaged_table_is_restored_and_a_whole_one_left_alone() {
     let ((host, holder), client) = (holder(&lab), lab.host("client", 50));
     for damage in [
         "flush ruleset",
-        "flush table inet kubeha_lb",
-        "flush chain inet kubeha_lb prerouting",
+        "flush table inet kubeha_lb_192_0_2_100_6443",
+        "flush chain inet kubeha_lb_192_0_2_100_6443 prerouting",
     ] {
         host.nft(damage);
         assert_eq!(holder.serves(&client, VIP), Ok(Served::ByApiserver));
@@ -220,9 +220,10 @@ fn a_table_that_nft_saved_from_an_earlier_process_is_replaced() {
 
 #[test]
 fn removal_leaves_other_tables_and_can_be_repeated() {
-    let (host, _holder) = holder(&Lab::new());
+    let (host, holder) = holder(&Lab::new());
     host.nft(FIREWALL);
-    assert!(host.run(Interception::remove).unwrap());
-    assert!(!host.run(Interception::remove).unwrap());
+    let remove = || Interception::remove_leftovers(&[VIP]).unwrap().len();
+    assert_eq!((host.run(remove), host.run(remove)), (1, 0));
+    holder.table.with(Interception::remove).unwrap();
     assert_eq!(host.nft("list tables").trim(), "table inet firewall");
 }

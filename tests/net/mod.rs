@@ -4,6 +4,7 @@ mod adverts;
 mod codecs;
 mod events;
 mod inside;
+mod instances;
 pub mod interception;
 mod lease;
 mod neighbours;

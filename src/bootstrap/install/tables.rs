@@ -1,4 +1,5 @@
 //! Takes our nftables tables off the host. Those of direct forwarding outlive even a clean stop.
+//! The tables of another instance that is running stay.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -11,28 +12,19 @@ use crate::config::Config;
 use crate::datapath::direct;
 use crate::model::ClientConnection;
 use crate::net::conntrack::Conntrack;
-use crate::net::netlink::tolerating;
-use crate::net::nftables::{Family, Nftables, Table, UNSUPPORTED};
+use crate::net::nftables::Table;
 use crate::net::{Interception, Segment, SegmentSender};
 
-/// The table for port 6443 has this name. Those of direct forwarding add a VIP and its port.
-const NAME: &str = "kubeha_lb";
-const INTERCEPTION: &str = "the nftables table";
-
 pub fn remove(config: &Config, outcome: &mut Outcome) -> anyhow::Result<()> {
-    if Interception::remove()? {
-        outcome.record(INTERCEPTION, Action::Remove);
-    }
+    let own = config.vip_addresses();
+    record(&Interception::remove_leftovers(&own)?, outcome);
     let failure = "cannot remove the nftables tables of direct forwarding";
-    // The config may be gone, or have another VIP by now.
-    let mut services: BTreeSet<_> = list()
-        .context(failure)?
-        .iter()
-        .filter_map(service)
-        .collect();
-    if services.is_empty() {
+    let tables = direct::leftover_tables(&own).context(failure)?;
+    if tables.is_empty() {
         return Ok(());
     }
+    // The config may be gone, or have another VIP by now.
+    let mut services: BTreeSet<_> = tables.iter().filter_map(Table::service).collect();
     services.extend(
         config
             .vip
@@ -41,9 +33,8 @@ pub fn remove(config: &Config, outcome: &mut Outcome) -> anyhow::Result<()> {
     );
     let services = Vec::from_iter(services);
     let connections = connections_to(&services).unwrap_or_default();
-    for table in direct::remove_rules(&services).context(failure)? {
-        outcome.record(format_args!("the nftables table {table}"), Action::Remove);
-    }
+    direct::remove_rules(&tables, &services).context(failure)?;
+    record(&tables, outcome);
     wake(&connections);
     Ok(())
 }
@@ -70,37 +61,24 @@ fn wake(connections: &[ClientConnection]) {
 }
 
 /// Records what [`remove`] would.
-pub fn foresee(outcome: &mut Outcome) {
+pub fn foresee(config: &Config, outcome: &mut Outcome) {
+    let own = config.vip_addresses();
+    let list = || {
+        io::Result::Ok([
+            Interception::leftovers(&own)?,
+            direct::leftover_tables(&own)?,
+        ])
+    };
     match list() {
-        Ok(tables) => tables.iter().for_each(|table| match table.family {
-            Family::Inet => outcome.record(INTERCEPTION, Action::Remove),
-            _ => outcome.record(format_args!("the nftables table {table}"), Action::Remove),
-        }),
+        Ok(tables) => record(&tables.concat(), outcome),
         Err(error) => outcome.warnings.push(format!(
             "cannot look for nftables tables to remove: {error}; run this as root"
         )),
     }
 }
 
-fn list() -> io::Result<Vec<Table>> {
-    let all = Nftables::open().and_then(|nftables| {
-        let families = [Family::Inet, Family::Netdev, Family::Ip, Family::Ip6];
-        let tables = families.into_iter().map(|family| nftables.tables(family));
-        Ok(tables.collect::<io::Result<Vec<_>>>()?.concat())
-    });
-    let mut tables = tolerating(&UNSUPPORTED, all)?;
-    tables.retain(|table| match table.family {
-        Family::Inet => table.name == NAME,
-        _ => service(table).is_some(),
-    });
-    Ok(tables)
-}
-
-/// Reads a name such as `kubeha_lb_192_0_2_100_8443`.
-fn service(table: &Table) -> Option<SocketAddr> {
-    let rest = table.name.strip_prefix(NAME)?.strip_prefix('_')?;
-    let (vip, port) = rest.rsplit_once('_')?;
-    let with = |separator| vip.replace('_', separator).parse().ok();
-    let vip = with(".").or_else(|| with(":"))?;
-    Some(SocketAddr::new(vip, port.parse().ok()?))
+fn record(tables: &[Table], outcome: &mut Outcome) {
+    for table in tables {
+        outcome.record(format_args!("the nftables table {table}"), Action::Remove);
+    }
 }

@@ -49,7 +49,7 @@ pub fn uninstall(config: &Config, options: &UninstallOptions) -> anyhow::Result<
             image.iter().for_each(|image| runtime.unpin(image));
         }
     } else if root.is_host() {
-        tables::foresee(&mut outcome);
+        tables::foresee(config, &mut outcome);
     }
     remove(&root.join(ARCHIVE), &mut outcome)?;
     if options.purge {

@@ -9,7 +9,8 @@ use super::table::RuleTable;
 use crate::config::APISERVER_PORT;
 use crate::net::conntrack::Conntrack;
 use crate::net::netlink::tolerating;
-use crate::net::nftables::UNSUPPORTED;
+use crate::net::nftables::{Table, UNSUPPORTED};
+use crate::net::reservation;
 use crate::pool::Method;
 
 /// Tries every kind of rule for `service` in a commit that leaves nothing behind. `node` is any
@@ -62,19 +63,26 @@ pub fn refusal(error: &io::Error) -> String {
     format!("the kernel refuses the rules for direct forwarding: {error}; {fix}")
 }
 
-/// Removes every table, even one for a VIP or a port that the config no longer has, and conntrack's
-/// entries for the connections to `services`. Returns the names of the tables.
-pub fn remove_rules(services: &[SocketAddr]) -> io::Result<Vec<String>> {
-    let mut removed = Vec::new();
-    for mut table in tolerating(&UNSUPPORTED, RuleTable::all())? {
-        removed.push(table.table.to_string());
-        table.remove()?;
-    }
-    if !removed.is_empty() {
-        let conntrack = Conntrack::open()?;
-        for service in services {
-            conntrack.delete(&conntrack.list(&[*service])?)?;
+/// The tables on this host, but for those of a running instance whose VIPs are not among `own`.
+pub fn leftover_tables(own: &[IpAddr]) -> io::Result<Vec<Table>> {
+    let is_anothers = |service: SocketAddr| reservation::is_anothers(service.ip(), own);
+    let all = tolerating(&UNSUPPORTED, RuleTable::all())?;
+    let tables = all.into_iter().map(|one| one.table);
+    Ok(tables
+        .filter(|table| !table.service().is_some_and(is_anothers))
+        .collect())
+}
+
+/// Removes `tables`, and conntrack's entries for the connections to `services`.
+pub fn remove_rules(tables: &[Table], services: &[SocketAddr]) -> io::Result<()> {
+    for mut one in RuleTable::all()? {
+        if tables.contains(&one.table) {
+            one.remove()?;
         }
     }
-    Ok(removed)
+    let conntrack = Conntrack::open()?;
+    for service in services {
+        conntrack.delete(&conntrack.list(&[*service])?)?;
+    }
+    Ok(())
 }

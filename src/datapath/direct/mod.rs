@@ -28,7 +28,7 @@ use std::sync::{Arc, OnceLock};
 use tokio::sync::{mpsc, watch};
 use tracing::warn;
 
-pub use kernel::{refusal, remove_rules, try_rules};
+pub use kernel::{leftover_tables, refusal, remove_rules, try_rules};
 pub use mailbox::{Outgoing, State};
 pub use settings::{Peer, Settings};
 

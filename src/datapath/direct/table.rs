@@ -9,10 +9,9 @@ use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use super::plan::Plan;
-use super::rules::{Chain, Ruleset, sets};
+use super::rules::{Chain, Ruleset};
 use crate::net::nftables::{Batch, Family, Nftables, Rule, Table};
 
-const PREFIX: &str = "kubeha_lb_";
 /// Its one rule makes conntrack count bytes. The name records that the host didn't before.
 const ACCOUNTING: [&str; 2] = ["accounting", "accounting_was_off"];
 const ACCOUNTING_SYSCTL: &str = "/proc/sys/net/netfilter/nf_conntrack_acct";
@@ -45,13 +44,9 @@ pub enum Applied {
 }
 
 impl RuleTable {
-    /// It changes nothing yet. The name lets several instances share a host.
+    /// It changes nothing yet.
     pub fn open(service: SocketAddr) -> io::Result<Self> {
-        let name = format!("{PREFIX}{}_{}", sets::label(service.ip()), service.port());
-        Self::named(Table {
-            family: Family::of(service.ip()),
-            name,
-        })
+        Self::named(Table::for_service(Family::of(service.ip()), service))
     }
 
     /// The table of the faster first hop, which has the same name in another family.
@@ -73,7 +68,7 @@ impl RuleTable {
         .concat();
         tables
             .into_iter()
-            .filter(|table| table.name.starts_with(PREFIX))
+            .filter(|table| table.service().is_some())
             .map(Self::named)
             .collect()
     }

@@ -75,7 +75,7 @@ impl Drop for TproxyTable {
             drop(stop);
             let _ = thread.join();
         }
-        if let Err(error) = Interception::remove() {
+        if let Err(error) = self.table.remove() {
             warn!("{error}");
         }
     }

@@ -10,6 +10,7 @@ mod set;
 mod table;
 
 use std::io;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use rtnetlink::packet_core::NLM_F_DUMP;
@@ -21,6 +22,7 @@ pub use set::{Filler, Key, Set};
 pub use table::{Family, Table};
 
 use super::attributes::{self, Attributes};
+use super::ip;
 use super::netlink::{Connection, all_attributes, attribute, fixed};
 
 /// How a kernel without nftables, or without one of our expressions, answers.
@@ -95,6 +97,18 @@ impl Nftables {
     /// Each as the kernel lists it, to compare with an earlier listing.
     pub fn rules(&self, table: &Table) -> io::Result<Vec<Vec<u8>>> {
         self.list(table, libc::NFT_MSG_GETRULE, |rule| Some(rule.to_vec()))
+    }
+
+    /// The first address that each rule compares a packet with.
+    pub fn matched_addresses(&self, table: &Table) -> io::Result<Vec<IpAddr>> {
+        let compared = |expression: &[u8]| {
+            text(expression, 1).filter(|name| name == "cmp")?; // EXPR_NAME
+            let data = attribute(attribute(expression, 2)?, 3)?; // EXPR_DATA, CMP_DATA
+            ip::from_octets(attribute(data, 1)?) // DATA_VALUE
+        };
+        self.list(table, libc::NFT_MSG_GETRULE, |rule| {
+            all_attributes(attribute(rule, 4)?, 1).find_map(compared) // RULE_EXPRESSIONS, LIST_ELEM
+        })
     }
 
     pub fn elements(&self, table: &Table, set: &str) -> io::Result<Vec<Element>> {

@@ -1,9 +1,11 @@
 //! The name of a table.
 
 use std::fmt;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use crate::net::attributes::Attributes;
+
+const PREFIX: &str = "kubeha_lb_";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[repr(i32)]
@@ -31,6 +33,21 @@ pub struct Table {
 }
 
 impl Table {
+    /// With a name such as `kubeha_lb_192_0_2_100_8443`, which lets several instances share a host.
+    pub fn for_service(family: Family, service: SocketAddr) -> Self {
+        let vip = service.ip().to_string().replace(['.', ':'], "_");
+        let name = format!("{PREFIX}{vip}_{}", service.port());
+        Self { family, name }
+    }
+
+    /// What it is named for, if it is one of ours.
+    pub fn service(&self) -> Option<SocketAddr> {
+        let (vip, port) = self.name.strip_prefix(PREFIX)?.rsplit_once('_')?;
+        let with = |separator| vip.replace('_', separator).parse().ok();
+        let vip = with(".").or_else(|| with(":"))?;
+        Some(SocketAddr::new(vip, port.parse().ok()?))
+    }
+
     pub(super) fn request(&self, kind: i32, flags: u16, attributes: Attributes) -> Vec<u8> {
         // Tables, chains, sets and rules all name their table in attribute 1.
         let mut all = Attributes::default().text(1, &self.name);
