@@ -10,6 +10,7 @@ use tracing::{info, warn};
 
 use super::config_drift;
 use super::state::Daemon;
+use crate::config::Config;
 use crate::datapath::direct::{self, Outgoing};
 use crate::election::Event;
 use crate::health::Prober;
@@ -152,8 +153,18 @@ impl Daemon {
             }
             Notice::HandoverFailed => self.step_downs.on_handover_failed(&self.identity.name),
             Notice::ContestWon => self.notify(Role::Holder),
+            Notice::InterfaceChanged => {
+                let settings = self.direct_settings(&self.config());
+                self.api.direct.reconfigure(settings);
+            }
             Notice::Stopped => {}
         }
+    }
+
+    fn direct_settings(&self, config: &Config) -> direct::Settings {
+        let interface = self.vip.as_ref().map(|vip| vip.snapshot().interface);
+        let interface = interface.unwrap_or_default();
+        direct::Settings::for_api(config, &self.identity, &interface)
     }
 
     fn on_standing(&mut self, standing: Standing) {
@@ -190,7 +201,7 @@ impl Daemon {
             Err(error) => return warn!("{}", self.reloader.refuse(&error)),
         };
         logging::set_format(self.options.log_format.unwrap_or(config.log.format));
-        let direct = direct::Settings::for_api(&config, &self.identity, &self.interface);
+        let direct = self.direct_settings(&config);
         self.api.reconfigure(&config, direct);
         if let Some(vip) = &self.vip {
             vip.configure(config.clone());

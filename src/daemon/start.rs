@@ -37,6 +37,9 @@ pub(super) fn start(options: Options) -> anyhow::Result<(Daemon, Inputs)> {
         .for_each(|line| warn!("{line}"));
 
     let identity = identity::find(&config, options.node.as_deref())?;
+    if !config.vip.is_empty() {
+        net::require_capabilities()?;
+    }
     let interface = Interface::find(&identity, &config)?;
     let secrets = config.read_secrets()?;
     let prober = Prober::new(&config.health_check)?;
@@ -127,7 +130,6 @@ pub(super) fn start(options: Options) -> anyhow::Result<(Daemon, Inputs)> {
         notifier: Notifier::start(identity.name.clone(), configs.subscribe()),
         options,
         identity,
-        interface: link_name,
         started: Instant::now(),
         configs,
         reloader,

@@ -25,8 +25,6 @@ use crate::vip::{self, Standing};
 pub(super) struct Daemon {
     pub options: Options,
     pub identity: Identity,
-    /// Where the VIP goes. Empty without one.
-    pub interface: String,
     pub started: Instant,
     pub configs: watch::Sender<Arc<Config>>,
     /// Of the running config, for the peers to compare.

@@ -62,6 +62,11 @@ impl Election {
         }
     }
 
+    /// Without `nodes`, the address that this node advertises from follows the host.
+    pub fn set_address(&mut self, address: IpAddr) {
+        self.context.settings.me.address = address;
+    }
+
     pub fn role(&self) -> Role {
         match self.state {
             State::Backup(_) => Role::Backup,

@@ -23,7 +23,7 @@ pub use error::{Error, Result, require_capabilities};
 pub use interception::Interception;
 pub use ip::{from_octets, octets};
 pub use neighbour::{NeighbourSocket, Sighting};
-pub use route::{Event, Events, Link, LinkAddress, Netlink, local_addresses};
+pub use route::{Event, Events, Link, LinkAddress, Netlink, Readiness, local_addresses};
 pub use segment::{Segment, SegmentSender};
 pub use vrrp::{Advert, Auth, Malformed, VrrpSocket};
 

@@ -54,11 +54,11 @@ impl Driver {
         let witness = Witness::new(address, result_sender)?;
         let timer = Timer::open().context("cannot make a timer; raise the limit on open files")?;
         let mut tracker = Tracker::open(interface, config.vip_addresses())?;
-        let lease = Lease::open(config.vip.to_vec())?;
+        let mut lease = Lease::open(config.vip.to_vec())?;
         let election = Election::new(Instant::now(), identity, address, config.clone());
         // A socket that can't be opened stops the start. A link that is down does not.
         tracker.check(election.nodes())?;
-        if lease.release(&tracker.interface.link)? {
+        if lease.move_to(&tracker.interface.link)? {
             warn!("removed a leftover VIP from this host");
         }
         // The first checks may have finished already.
@@ -159,9 +159,9 @@ impl Driver {
         let interface = &self.tracker.interface;
         match change {
             net::Event::AddressRemoved(ip) if ip == interface.address => {
-                let checked = self.check_interface();
-                self.tell(checked).await;
+                self.on_own_address_change().await;
             }
+            net::Event::OwnAddressAdded => self.on_own_address_change().await,
             net::Event::AddressRemoved(ip) if self.lease.addresses().any(|vip| vip == ip) => {
                 if self.election.role() == Role::Holder && !self.lease.is_on(&interface.link, ip) {
                     let name = &interface.link.name;
@@ -176,6 +176,14 @@ impl Driver {
                 // A quick flap may have taken the address, or the neighbours' memory of it.
                 self.tell(Event::AddressLost).await;
             }
+        }
+    }
+
+    async fn on_own_address_change(&mut self) {
+        let checked = self.check_interface();
+        self.tell(checked).await;
+        if self.lease.is_misplaced(&self.tracker.interface) {
+            self.tell(Event::AddressLost).await;
         }
     }
 
@@ -219,7 +227,7 @@ impl Driver {
     }
 
     fn renew_lease(&mut self) -> Option<Event> {
-        let failures = self.lease.renew(&self.tracker.interface.link);
+        let failures = self.lease.renew(&self.tracker.interface);
         let alarm = failures.first().map(ToString::to_string);
         self.publisher.alarms.set(AlarmKind::KernelRefused, alarm);
         let vips = failures.len();
@@ -238,6 +246,23 @@ impl Driver {
         let problem = checked.unwrap_or_else(|error| Some(error.to_string()));
         let is_usable = problem.is_none();
         self.publisher.alarms.set(AlarmKind::LinkDown, problem);
+        if std::mem::take(&mut self.tracker.has_changed) {
+            self.follow_interface();
+        }
         Event::InterfaceChecked { is_usable }
+    }
+
+    fn follow_interface(&mut self) {
+        let interface = &self.tracker.interface;
+        self.election.set_address(interface.address);
+        self.witness.source = interface.address;
+        // A tool that moves addresses to a bridge may have made the VIP permanent there. A holder
+        // sees to that when it renews.
+        if self.election.role() != Role::Holder
+            && let Err(error) = self.lease.move_to(&interface.link)
+        {
+            warn!("{error}");
+        }
+        self.publisher.show_interface(interface);
     }
 }

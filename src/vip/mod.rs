@@ -48,6 +48,8 @@ pub enum Notice {
     AskToTakeOver(IpAddr),
     HandoverFailed,
     ContestWon,
+    /// The interface is usable again, or has another name, index or hardware address.
+    InterfaceChanged,
     /// The VIP is gone from this host, and the thread has ended.
     Stopped,
 }

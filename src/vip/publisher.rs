@@ -59,6 +59,11 @@ impl Publisher {
         let _ = self.notices.send(notice);
     }
 
+    pub fn show_interface(&self, interface: &Interface) {
+        (self.snapshot).send_modify(|snapshot| snapshot.interface = interface.link.name.clone());
+        self.notify(Notice::InterfaceChanged);
+    }
+
     pub fn count_sent(&mut self, forbidden: Option<String>) {
         self.forbidden_advert = forbidden;
         self.snapshot

@@ -1,12 +1,14 @@
-//! Follows the interface as it goes down, away and back, and keeps sockets open on it meanwhile.
+//! Follows the interface as it goes down, away, back and elsewhere, and keeps sockets open on it meanwhile.
 
 use std::net::IpAddr;
+
+use tracing::info;
 
 use super::Interface;
 use super::announce::ArpAnnouncer;
 use super::vrrp::Vrrp;
 use crate::election::Event;
-use crate::net::{self, Events, Netlink};
+use crate::net::{self, Events, Link, Netlink};
 
 /// What keepalived does for `track_interface`.
 pub(super) struct Tracker {
@@ -14,6 +16,8 @@ pub(super) struct Tracker {
     pub interface: Interface,
     /// Absent while the interface is unusable.
     pub sockets: Option<Sockets>,
+    /// The sockets have been opened anew, so what others know of the interface may be stale.
+    pub has_changed: bool,
     vips: Vec<IpAddr>,
     netlink: Netlink,
     changes: Events,
@@ -34,9 +38,10 @@ impl Tracker {
     pub fn open(interface: Interface, vips: Vec<IpAddr>) -> net::Result<Self> {
         Ok(Self {
             netlink: Netlink::open()?,
-            changes: Events::open(&interface.link)?,
+            changes: Events::open(&interface.link, interface.address)?,
             interface,
             sockets: None,
+            has_changed: false,
             vips,
         })
     }
@@ -44,33 +49,40 @@ impl Tracker {
     /// Looks at the interface again. Returns what makes it unusable, if anything does.
     pub fn check(&mut self, nodes: &[IpAddr]) -> net::Result<Option<String>> {
         let sockets = self.sockets.take();
-        let Interface { address, link } = &mut self.interface;
-        let before = (link.index, link.mac);
-        *link = self.netlink.link_named(&link.name)?;
-        if !link.up {
-            let name = &link.name;
-            return Ok(Some(format!(
-                "{name} is down; bring it up, or check its cable"
-            )));
+        let found = match self.interface.follow(&self.netlink) {
+            Ok(found) => found,
+            Err(lack) => {
+                // An interface that goes down loses its IPv6 addresses, and that is the cause.
+                let last = self.netlink.link_at(self.interface.link.index)?;
+                let name = &self.interface.link.name;
+                return Ok(Some(match last {
+                    Some(link) if !link.up => down(&link),
+                    Some(_) => lack.to_string(),
+                    None => format!("{name} is gone, and {lack}"),
+                }));
+            }
+        };
+        let last = std::mem::replace(&mut self.interface, found);
+        let Interface { address, link, .. } = &self.interface;
+        let is_same = (last.address, &last.link) == (*address, link);
+        if !is_same || sockets.is_none() {
+            self.changes.turn_to(link, *address)?;
         }
-        if !self
-            .netlink
-            .addresses()?
-            .iter()
-            .any(|own| own.ip == *address)
-        {
-            return Ok(Some(format!(
-                "this host has lost its address {address}; restore it, or correct `nodes` and restart"
-            )));
+        if (last.address, &last.link.name) != (*address, &link.name) {
+            info!("this node is now at {address} on {}", link.name);
+        }
+        if !link.up {
+            return Ok(Some(down(link)));
         }
         self.sockets = Some(match sockets {
-            Some(mut sockets) if before == (link.index, link.mac) => {
+            Some(mut sockets) if is_same => {
                 sockets.arp.set_nodes(link, nodes);
                 sockets
             }
             stale => {
                 // Closing comes first, in case descriptors are short.
                 drop(stale);
+                self.has_changed = true;
                 Sockets {
                     vrrp: Vrrp::open(link, *address)?,
                     arp: ArpAnnouncer::open(link, self.vips.clone(), nodes)?,
@@ -90,4 +102,8 @@ impl Tracker {
             change = self.changes.recv() => Received::Change(change),
         }
     }
+}
+
+fn down(link: &Link) -> String {
+    format!("{} is down; bring it up, or check its cable", link.name)
 }

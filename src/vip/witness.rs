@@ -19,7 +19,7 @@ use crate::model::WITNESS_PORTS;
 const PROBE_TIMEOUT: Duration = Duration::from_millis(1500);
 
 pub(super) struct Witness {
-    source: IpAddr,
+    pub source: IpAddr,
     /// The socket mark of its probes.
     pub mark: Option<u32>,
     ports: std::iter::Cycle<std::ops::RangeInclusive<u16>>,

@@ -9,6 +9,7 @@ mod election;
 mod faults;
 mod firewall;
 mod healing;
+mod host;
 mod membership;
 mod notify;
 mod saturation;

@@ -6,7 +6,8 @@ use lab::{Host, Lab, VIP, VIP6};
 use super::inside::{Inside, MOMENT, hold};
 
 fn events(host: &Host) -> Inside<Events> {
-    let events = Inside::open(host, |link| Events::open(link).unwrap());
+    let own = host.address();
+    let events = Inside::open(host, move |link| Events::open(link, own).unwrap());
     drain(&events);
     events
 }

@@ -1,4 +1,4 @@
-//! Tells when one interface changes, or loses an address.
+//! Tells when one interface changes or loses an address, and when the node's address turns up.
 
 use std::io::{self, Read};
 use std::net::IpAddr;
@@ -11,14 +11,15 @@ use tokio::io::unix::AsyncFd;
 use super::{Link, LinkAddress};
 use crate::net::error::ErrorContext;
 use crate::net::filter::Filter;
-use crate::net::{Result, netlink, raw};
+use crate::net::{Result, ip, netlink, raw};
 use crate::sys;
 
 // Offsets in a notification. Links and addresses have the index in the same place, and a link's
-// first attribute is its name.
+// first attribute is its name. An address's first attribute is the address.
 const MESSAGE_TYPE: i32 = 4;
 const LINK_INDEX: i32 = 20;
 const LINK_NAME: i32 = 36;
+const ADDRESS: i32 = 28;
 
 const BUFFER_LENGTH: usize = 8192;
 
@@ -28,6 +29,8 @@ pub enum Event {
     LinkChanged,
     /// By anyone: another program, the end of its lease, or our own release.
     AddressRemoved(IpAddr),
+    /// The node's own address was added to some interface, or renewed.
+    OwnAddressAdded,
     /// Events were lost: check everything again.
     Overrun,
 }
@@ -37,14 +40,15 @@ pub enum Event {
 pub struct Events {
     socket: AsyncFd<Socket>,
     name: String,
+    own: IpAddr,
 }
 
 impl Events {
-    /// Follows `link`, and any later interface of the same name.
-    pub fn open(link: &Link) -> Result<Self> {
+    /// Follows `link`, and any later interface of the same name. `own` is the node's address.
+    pub fn open(link: &Link, own: IpAddr) -> Result<Self> {
         let open = || {
             let socket = netlink::open(NETLINK_ROUTE)?;
-            follow(&socket, link)?;
+            follow(&socket, link, own)?;
             socket.add_membership(libc::RTNLGRP_LINK)?;
             socket.add_membership(libc::RTNLGRP_IPV4_IFADDR)?;
             socket.add_membership(libc::RTNLGRP_IPV6_IFADDR)?;
@@ -53,7 +57,15 @@ impl Events {
         Ok(Self {
             socket: open().doing(format_args!("watch {} for changes", link.name))?,
             name: link.name.clone(),
+            own,
         })
+    }
+
+    /// Follows these from now on.
+    pub fn turn_to(&mut self, link: &Link, own: IpAddr) -> Result<()> {
+        (self.name, self.own) = (link.name.clone(), own);
+        let followed = follow(self.socket.get_ref(), link, own);
+        followed.doing(format_args!("watch {} for changes", link.name))
     }
 
     pub async fn recv(&self) -> Event {
@@ -75,15 +87,18 @@ impl Events {
             let address = LinkAddress::decode(message.payload())?;
             return Some(Event::AddressRemoved(address.ip));
         }
+        if message.message_type() == libc::RTM_NEWADDR {
+            return Some(Event::OwnAddressAdded);
+        }
         let link = Link::decode(message.payload())?;
         if link.name == self.name {
-            follow(self.socket.get_ref(), &link).ok()?;
+            follow(self.socket.get_ref(), &link, self.own).ok()?;
         }
         Some(Event::LinkChanged)
     }
 }
 
-fn follow(socket: impl AsFd, link: &Link) -> io::Result<()> {
+fn follow(socket: impl AsFd, link: &Link, own: IpAddr) -> io::Result<()> {
     let index = link.index.to_ne_bytes();
     let name = [link.name.as_bytes(), &[0]].concat();
     let mut filter = Filter::default();
@@ -92,5 +107,7 @@ fn follow(socket: impl AsFd, link: &Link) -> io::Result<()> {
     }
     let new_link = libc::RTM_NEWLINK.to_ne_bytes();
     filter.accept(&[(MESSAGE_TYPE, &new_link), (LINK_NAME, &name)]);
+    let new_address = libc::RTM_NEWADDR.to_ne_bytes();
+    filter.accept(&[(MESSAGE_TYPE, &new_address), (ADDRESS, &ip::octets(own))]);
     filter.attach(socket)
 }

@@ -134,7 +134,7 @@ impl Netlink {
             .doing(format_args!("add a route to {subnet} on {}", link.name))
     }
 
-    fn delete(&self, address: &LinkAddress) -> Result<()> {
+    pub(super) fn delete(&self, address: &LinkAddress) -> Result<()> {
         let mut message = address_message(address.link_index, address.ip, address.prefix);
         // Without this, IPv4 ignores the prefix and deletes the interface's first copy.
         (message.attributes).push(AddressAttribute::Address(address.peer));
@@ -145,7 +145,7 @@ impl Netlink {
 
     /// Another program may have left the VIP as a subnet's primary address. The kernel deletes
     /// the secondaries with it, unless told to promote one.
-    fn delete_primary(&self, address: &LinkAddress) -> Result<()> {
+    pub(super) fn delete_primary(&self, address: &LinkAddress) -> Result<()> {
         let Some(link) = self.link_at(address.link_index)? else {
             return Ok(());
         };

@@ -2,6 +2,7 @@
 
 mod events;
 mod lease;
+mod order;
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -36,6 +37,9 @@ pub struct Link {
     pub mac: Option<Mac>,
     /// It is switched on and has a carrier.
     pub up: bool,
+    pub is_loopback: bool,
+    /// It belongs to a bridge or a bond, which takes its packets.
+    pub is_port: bool,
 }
 
 impl Link {
@@ -50,7 +54,30 @@ impl Link {
             name: String::from_utf8_lossy(name.strip_suffix(&[0])?).into_owned(),
             mac: mac.and_then(|mac| mac.try_into().ok()),
             up: (header.flags).contains(LinkFlags::Up | LinkFlags::LowerUp | LinkFlags::Running),
+            is_loopback: header.flags.contains(LinkFlags::Loopback),
+            is_port: attribute(attributes, libc::IFLA_MASTER).is_some(),
         })
+    }
+}
+
+/// How far IPv6's detection of duplicates has got with an address.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Readiness {
+    Usable,
+    Tentative,
+    Duplicate,
+}
+
+impl Readiness {
+    fn of(flags: AddressHeaderFlags) -> Self {
+        use AddressHeaderFlags as Flags;
+        if flags.contains(Flags::Dadfailed) {
+            Self::Duplicate
+        } else if flags.contains(Flags::Tentative) && !flags.contains(Flags::Optimistic) {
+            Self::Tentative
+        } else {
+            Self::Usable
+        }
     }
 }
 
@@ -62,6 +89,7 @@ pub struct LinkAddress {
     pub prefix: u8,
     /// IPv4 only: it depends on an earlier address in the same subnet.
     pub is_secondary: bool,
+    pub readiness: Readiness,
     /// The time until the kernel removes it. A permanent address has over a century.
     pub lifetime: Duration,
     /// The other end of a point-to-point link, and otherwise `ip`.
@@ -83,6 +111,7 @@ impl LinkAddress {
             ip,
             prefix: header.prefix_len,
             is_secondary: ip.is_ipv4() && header.flags.contains(AddressHeaderFlags::Secondary),
+            readiness: Readiness::of(header.flags),
             lifetime: Duration::from_secs(seconds.into()),
             peer: peer.unwrap_or(ip),
         })
@@ -98,6 +127,11 @@ impl LinkAddress {
     /// copy on another interface belongs to kube-proxy, LVS or an operator.
     pub fn is_held_on(&self, link: &Link) -> bool {
         self.link_index == link.index || self.is_lease()
+    }
+
+    /// Whether it is more than a /32 or a /128.
+    pub fn has_subnet(&self) -> bool {
+        self.prefix < IpNet::from(self.ip).prefix_len()
     }
 
     pub fn subnet_contains(&self, ip: IpAddr) -> bool {
@@ -163,9 +197,18 @@ impl Netlink {
 
     /// The interface that has `ip` as one of its addresses.
     pub fn link_carrying(&self, ip: IpAddr) -> Result<Option<Link>> {
-        // An address may be repeated as a /32 on a dummy or a tunnel; the subnet is the real one.
-        let matching = self.addresses()?.into_iter().filter(|own| own.ip == ip);
-        self.link_of(matching.min_by_key(|own| own.prefix))
+        Ok(self.carriers(ip)?.into_iter().next().map(|(link, _)| link))
+    }
+
+    /// Each copy of `ip` with its interface, the one that faces the network first.
+    pub fn carriers(&self, ip: IpAddr) -> Result<Vec<(Link, LinkAddress)>> {
+        let mut carriers = Vec::new();
+        for own in self.addresses()?.into_iter().filter(|own| own.ip == ip) {
+            carriers.extend(self.link_at(own.link_index)?.map(|link| (link, own)));
+        }
+        // An address may be repeated as a /32 on a dummy or a tunnel, or be left on a bridge's port.
+        carriers.sort_by_key(|(link, own)| (own.prefix, link.is_port, !link.up, link.is_loopback));
+        Ok(carriers)
     }
 
     /// The interface with the narrowest subnet around the first of `vips`. The subnet of a copy

@@ -116,6 +116,11 @@ impl Forwarder {
             .iter()
             .filter(|node| !node.answers && answered(node.address));
         let lost: Vec<IpAddr> = lost.map(|node| node.address).collect();
+        // A chain that is written again keeps its former interface too.
+        let hook = |plan: &Plan| (plan.link_index, plan.interface.clone());
+        if self.shortcut.plan().map(hook) != Some(hook(&plan)) && self.shortcut.exists() {
+            let _ = self.shortcut.remove();
+        }
         // First, so that it never sends packets to a node that the other table has given up.
         match self.shortcut.apply(plan.clone()) {
             Ok(Applied::Created) => self.stick_sets = None,
