@@ -24,10 +24,21 @@ pub struct Listeners {
 impl Listeners {
     /// Fails if another instance is running. Dropping the result removes the socket's file.
     pub fn bind(config: &Config) -> anyhow::Result<Self> {
+        // A VIP is here only while this node holds it.
+        let is_vip = config.vip_addresses().contains(&config.admin.listen.0.ip());
+        Self::open(config, is_vip)
+    }
+
+    /// As [`Self::bind`], on a host that may not have the address in `admin.listen` yet.
+    pub fn bind_before_address(config: &Config) -> anyhow::Result<Self> {
+        Self::open(config, true)
+    }
+
+    fn open(config: &Config, may_lack_address: bool) -> anyhow::Result<Self> {
         let path = &config.admin.socket;
         refuse_second_instance(path)?;
         // Of two instances that start together only one gets the port, and replaces the file.
-        let tcp = bind_port(config)?;
+        let tcp = bind_port(config, may_lack_address)?;
         let (unix, file) = bind_socket(path).map_err(|error| {
             anyhow!(
                 "cannot create the control socket {}: {error}; \
@@ -82,11 +93,12 @@ fn refuse_second_instance(path: &Path) -> anyhow::Result<()> {
     }
 }
 
-fn bind_port(config: &Config) -> anyhow::Result<TcpListener> {
+fn bind_port(config: &Config, may_lack_address: bool) -> anyhow::Result<TcpListener> {
     let listen = config.admin.listen;
-    let is_vip = config.vip_addresses().contains(&listen.0.ip());
-    // A VIP is here only while this node holds it. The option covers both families.
-    let bound = crate::listen::open(listen.0, BACKLOG, |socket| socket.set_freebind_v4(is_vip));
+    // The option covers both families.
+    let bound = crate::listen::open(listen.0, BACKLOG, |socket| {
+        socket.set_freebind_v4(may_lack_address)
+    });
     bound.map(TcpListener::from).map_err(|error| {
         let port = listen.0.port();
         let advice = match error.kind() {

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tokio::signal::unix::Signal;
 use tokio::sync::mpsc;
 use tokio::time::{MissedTickBehavior, interval, sleep_until};
 use tracing::{info, warn};
 
 use super::config_drift;
+use super::signals::Signals;
 use super::state::Daemon;
 use crate::config::Config;
 use crate::datapath::direct::{self, Outgoing};
@@ -24,9 +24,7 @@ use crate::vip::{Notice, Standing};
 const REPLICATION_INTERVAL: Duration = Duration::from_millis(20);
 
 pub(super) struct Inputs {
-    pub terminate: Signal,
-    pub interrupt: Signal,
-    pub hangup: Signal,
+    pub signals: Signals,
     pub requests: mpsc::Receiver<Request>,
     pub notices: mpsc::UnboundedReceiver<Notice>,
     pub direct_messages: mpsc::UnboundedReceiver<Outgoing>,
@@ -52,14 +50,8 @@ impl Daemon {
         let mut next_replication = None;
         self.publish_view();
         loop {
-            let stop = async {
-                tokio::select! {
-                    _ = inputs.terminate.recv() => {}
-                    _ = inputs.interrupt.recv() => {}
-                }
-            };
             tokio::select! {
-                () = stop => match &self.vip {
+                () = inputs.signals.stop.recv() => match &self.vip {
                     // The loop goes on, since a handover needs the peers.
                     Some(vip) => vip.tell(Event::Stop),
                     None => break,
@@ -68,7 +60,7 @@ impl Daemon {
                     Notice::Stopped => break,
                     notice => self.on_notice(notice),
                 },
-                _ = inputs.hangup.recv() => self.reload(),
+                _ = inputs.signals.hangup.recv() => self.reload(),
                 Some(request) = inputs.requests.recv() => self.on_request(request),
                 Some(event) = inputs.peer_events.recv() => self.on_peer(event),
                 _ = ticks.tick() => self.on_tick(),

@@ -14,17 +14,16 @@ pub(super) fn find(config: &Config, name: Option<&str>) -> anyhow::Result<Identi
         Err(_) if config.nodes.is_empty() || (config.vip.is_empty() && name.is_none()) => None,
         Err(error) => return Err(error),
     };
-    let host_name = || {
-        rustix::system::uname()
-            .nodename()
-            .to_string_lossy()
-            .into_owned()
-    };
     let name = node.as_ref().map(|node| node.name.as_str()).or(name);
     Ok(Identity {
         name: name.map_or_else(host_name, str::to_owned),
         node,
     })
+}
+
+pub(super) fn host_name() -> String {
+    let system = rustix::system::uname();
+    system.nodename().to_string_lossy().into_owned()
 }
 
 /// Marks the VIPs as this process's for as long as the result lives.

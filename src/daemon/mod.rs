@@ -12,16 +12,20 @@ mod event_loop;
 mod frontend;
 mod identity;
 mod notify;
+mod outlook;
 mod peer_events;
+mod place;
 mod pool_clock;
 mod process;
 mod reload;
 mod replication;
+mod signals;
 mod start;
 mod state;
 mod state_file;
 mod status;
 mod step_down;
+mod waiting;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -45,7 +49,10 @@ pub fn run(options: Options) -> anyhow::Result<()> {
     process::prepare();
     let runtime = crate::runtime::build()?;
     let outcome = runtime.block_on(async {
-        let (daemon, inputs) = start::start(options)?;
+        let Some((place, signals)) = place::find(&options).await? else {
+            return Ok(());
+        };
+        let (daemon, inputs) = start::start(options, place, signals)?;
         daemon.run(inputs).await;
         Ok(())
     });

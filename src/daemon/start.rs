@@ -3,52 +3,45 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use anyhow::Context;
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, watch};
-use tracing::{info, warn};
+use tracing::info;
 
 use super::channel::PeerChannel;
 use super::event_loop::Inputs;
 use super::frontend::Frontend;
 use super::notify::Notifier;
-use super::reload::Reloader;
+use super::place::Place;
+use super::signals::Signals;
 use super::state::Daemon;
 use super::state_file::StateFile;
 use super::{Options, config_drift, identity};
+use crate::admin;
 use crate::datapath::direct;
 use crate::datapath::relay::{Ingress, Listeners, TproxyTable};
 use crate::health::{self, Prober};
 use crate::net::{self, Interception};
-use crate::vip::{Instance, Interface, Service};
-use crate::{admin, logging};
+use crate::vip::{Instance, Service};
 
 const REQUEST_QUEUE: usize = 64;
 const PEER_EVENT_QUEUE: usize = 64;
 
-pub(super) fn start(options: Options) -> anyhow::Result<(Daemon, Inputs)> {
-    let (reloader, loaded) = Reloader::load(&options.config_path)?;
-    let config = Arc::new(loaded.config);
-    logging::init(options.log_format.unwrap_or(config.log.format));
-    loaded
-        .report
-        .lines()
-        .iter()
-        .for_each(|line| warn!("{line}"));
-
-    let identity = identity::find(&config, options.node.as_deref())?;
+pub(super) fn start(
+    options: Options,
+    place: Place,
+    signals: Signals,
+) -> anyhow::Result<(Daemon, Inputs)> {
+    let Place {
+        reloader,
+        config,
+        identity,
+        interface,
+    } = place;
+    let config = Arc::new(config);
     if !config.vip.is_empty() {
         net::require_capabilities()?;
     }
-    let interface = Interface::find(&identity, &config)?;
     let secrets = config.read_secrets()?;
     let prober = Prober::new(&config.health_check)?;
-    let listen = |kind| signal(kind).context("cannot listen for signals");
-    let (terminate, interrupt) = (
-        listen(SignalKind::terminate())?,
-        listen(SignalKind::interrupt())?,
-    );
-    let hangup = listen(SignalKind::hangup())?;
 
     let reservation = identity::reserve(&config.vip_addresses())?;
     let admin_listeners = admin::Listeners::bind(&config)?;
@@ -147,9 +140,7 @@ pub(super) fn start(options: Options) -> anyhow::Result<(Daemon, Inputs)> {
     Ok((
         daemon,
         Inputs {
-            terminate,
-            interrupt,
-            hangup,
+            signals,
             requests,
             notices,
             direct_messages,

@@ -2,6 +2,7 @@
 
 mod clock;
 mod faults;
+mod late;
 mod reload;
 mod soak;
 mod startup;
