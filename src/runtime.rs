@@ -1,10 +1,11 @@
-//! Threads that each have an event loop of their own.
+//! Threads that each have an event loop of their own, and threads for work that may block.
 
 use std::sync::mpsc;
 use std::thread::{self, JoinHandle};
 
 use anyhow::Context;
 use tokio::runtime::{Builder, Runtime};
+use tokio::sync::oneshot;
 
 pub fn build() -> anyhow::Result<Runtime> {
     let runtime = Builder::new_current_thread().enable_all().build();
@@ -35,4 +36,16 @@ pub fn spawn<T: Send + 'static, Task: Future<Output = ()>>(
     let thread = thread
         .with_context(|| format!("cannot start the {name} thread; raise the limit on threads"))?;
     Ok((prepared.recv()??, thread))
+}
+
+/// Does `work`, which may block for ever, on a thread that nothing joins. The receiver fails if no
+/// thread can be started, where tokio's own pool would panic.
+pub fn aside<T: Send + 'static>(
+    name: &str,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> oneshot::Receiver<T> {
+    let (result, receiver) = oneshot::channel();
+    let thread = thread::Builder::new().name(name.to_owned());
+    let _ = thread.spawn(move || drop(result.send(work())));
+    receiver
 }

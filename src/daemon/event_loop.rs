@@ -8,12 +8,12 @@ use tokio::time::{MissedTickBehavior, interval, sleep_until};
 use tracing::{info, warn};
 
 use super::config_drift;
+use super::config_files::Contents;
 use super::signals::Signals;
 use super::state::Daemon;
 use crate::config::Config;
 use crate::datapath::direct::{self, Outgoing};
 use crate::election::Event;
-use crate::health::Prober;
 use crate::logging;
 use crate::model::{Request, Role};
 use crate::peers::{self, Message};
@@ -60,7 +60,8 @@ impl Daemon {
                     Notice::Stopped => break,
                     notice => self.on_notice(notice),
                 },
-                _ = inputs.signals.hangup.recv() => self.reload(),
+                _ = inputs.signals.hangup.recv() => self.reloader.files.read(),
+                contents = self.reloader.files.next() => self.reload(contents),
                 Some(request) = inputs.requests.recv() => self.on_request(request),
                 Some(event) = inputs.peer_events.recv() => self.on_peer(event),
                 _ = ticks.tick() => self.on_tick(),
@@ -111,9 +112,7 @@ impl Daemon {
     fn on_tick(&mut self) {
         // Where there is no VIP, no election keeps the watchdog counting.
         self.api.pool.watchdog.is_stalled(Instant::now());
-        if self.reloader.has_changed() {
-            self.reload();
-        }
+        self.reloader.on_tick();
         // The rest of the view has no event, as when the interface gets another MAC address.
         self.publish_view();
         self.review_backends();
@@ -176,18 +175,14 @@ impl Daemon {
         }
     }
 
-    fn reload(&mut self) {
+    fn reload(&mut self, contents: anyhow::Result<Contents>) {
         let running = self.config();
         // The new config proves itself before the old one lets go.
-        let outcome = self
-            .reloader
-            .read(&running, &self.identity)
-            .and_then(|candidate| {
-                Prober::new(&candidate.config.health_check)?;
-                self.channel
-                    .configure(&candidate.config, candidate.config.read_secrets()?)?;
-                Ok(candidate)
-            });
+        let outcome = contents.and_then(|(loaded, secrets)| {
+            let candidate = self.reloader.consider(loaded, &running, &self.identity)?;
+            self.channel.configure(&candidate.config, secrets)?;
+            Ok(candidate)
+        });
         let config = match outcome {
             Ok(candidate) => Arc::new(self.reloader.accept(candidate, &running)),
             Err(error) => return warn!("{}", self.reloader.refuse(&error)),

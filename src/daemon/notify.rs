@@ -1,15 +1,18 @@
 //! Runs `notify.command` on each change of role, one run at a time and in order.
 
+use std::io;
+use std::pin::pin;
 use std::process::{ExitStatus, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::AsyncReadExt;
-use tokio::process::{ChildStderr, Command};
+use tokio::process::{Child, ChildStderr, Command};
+use tokio::runtime::Handle;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinHandle;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep, sleep_until};
 use tracing::warn;
 
 use crate::config::Config;
@@ -119,7 +122,8 @@ async fn run(
         return Ok(());
     };
     let vips: Vec<String> = config.vip.iter().map(|vip| vip.ip.to_string()).collect();
-    let mut child = Command::new(program)
+    let mut command = Command::new(program);
+    command
         .args(arguments)
         .env("KUBEHA_ROLE", change.role.to_string())
         .env("KUBEHA_NODE", node)
@@ -129,12 +133,17 @@ async fn run(
         .stdout(Stdio::null())
         .stderr(Stdio::piped())
         .process_group(0)
-        .kill_on_drop(true)
-        .spawn()
-        .map_err(|error| format!("could not start {program}: {error}; in the static pod, it must be a static program that is mounted"))?;
+        .kill_on_drop(true);
+    let (limit, mut superseded) = (config.notify.timeout, pin!(superseded));
+    let deadline = Instant::now() + limit.0;
+    let started = tokio::select! {
+        started = start(command) => started,
+        () = sleep_until(deadline) => return Err(format!("did not start within {limit}; look for a hung mount under {program}")),
+        () = &mut superseded => return Err(format!("had not started when the role changed again; look for a hung mount under {program}")),
+    };
+    let mut child = started.map_err(|error| format!("could not start {program}: {error}; in the static pod, it must be a static program that is mounted"))?;
     let group = child.id().and_then(|id| Pid::from_raw(id as i32));
     let (mut stderr, mut said) = (child.stderr.take(), Vec::new());
-    let limit = config.notify.timeout;
     let cause = tokio::select! {
         biased;
         () = listen(&mut stderr, &mut said) => unreachable!("listening never ends"),
@@ -143,13 +152,23 @@ async fn run(
             Ok(status) => return Err(failure(program, status, &said)),
             Err(error) => format!("could not be waited for: {error}"),
         },
-        () = sleep(limit.0) => format!("was killed after {limit}; make it faster, or raise `notify.timeout`"),
+        () = sleep_until(deadline) => format!("was killed after {limit}; make it faster, or raise `notify.timeout`"),
         () = superseded => "was killed, because the role had changed again; make it faster".to_owned(),
     };
     if let Some(group) = group {
         let _ = kill_process_group(group, Signal::KILL);
     }
     Err(cause)
+}
+
+/// Starting a program blocks until its file has been read. One that starts too late is killed.
+async fn start(mut command: Command) -> io::Result<Child> {
+    let runtime = Handle::current();
+    let started = crate::runtime::aside("notify", move || {
+        let _entered = runtime.enter();
+        command.spawn()
+    });
+    (started.await).map_err(|_| io::Error::other("no thread could be started"))?
 }
 
 fn failure(program: &str, status: ExitStatus, said: &[u8]) -> String {

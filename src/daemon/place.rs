@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use tokio::time::sleep;
 use tracing::warn;
 
+use super::config_files::{self, Reading, Stamps};
 use super::outlook::{Host, Outlook};
-use super::reload::Reloader;
 use super::signals::Signals;
 use super::waiting::WaitingServer;
 use super::{Options, identity};
@@ -20,7 +20,7 @@ const LOOK_INTERVAL: Duration = Duration::from_millis(200);
 const BENEFIT_OF_DOUBT: Duration = Duration::from_secs(10);
 
 pub(super) struct Place {
-    pub reloader: Reloader,
+    pub stamps: Stamps,
     pub config: Config,
     pub identity: Identity,
     pub interface: Option<Interface>,
@@ -28,7 +28,12 @@ pub(super) struct Place {
 
 /// `None` if a signal ends the wait.
 pub(super) async fn find(options: &Options) -> anyhow::Result<Option<(Place, Signals)>> {
-    let (mut reloader, Loaded { mut config, report }) = Reloader::load(&options.config_path)?;
+    let load = || config_files::load(&options.config_path, &[]);
+    let Reading {
+        outcome,
+        mut stamps,
+    } = load();
+    let Loaded { mut config, report } = outcome?;
     logging::init(options.log_format.unwrap_or(config.log.format));
     report.lines().iter().for_each(|line| warn!("{line}"));
     let mut signals = Signals::listen()?;
@@ -38,7 +43,7 @@ pub(super) async fn find(options: &Options) -> anyhow::Result<Option<(Place, Sig
             Ok((identity, interface)) => {
                 return Ok(Some((
                     Place {
-                        reloader,
+                        stamps,
                         config,
                         identity,
                         interface,
@@ -70,8 +75,12 @@ pub(super) async fn find(options: &Options) -> anyhow::Result<Option<(Place, Sig
             () = sleep(LOOK_INTERVAL) => {}
         }
         // The config may be what is wrong, and be corrected meanwhile.
-        if let Ok((newer, loaded)) = Reloader::load(&options.config_path) {
-            (reloader, config) = (newer, loaded.config);
+        if let Reading {
+            outcome: Ok(loaded),
+            stamps: newer,
+        } = load()
+        {
+            (stamps, config) = (newer, loaded.config);
             logging::set_format(options.log_format.unwrap_or(config.log.format));
         }
     }

@@ -1,21 +1,16 @@
-//! Notices a changed config, and works out how much of it a running daemon can take.
+//! Works out how much of a changed config a running daemon can take.
 
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
-
+use anyhow::bail;
 use tracing::{info, warn};
 
-use crate::config::Identity;
-use crate::config::{self, Config, Loaded, Node, Report};
+use super::config_files::{ConfigFiles, Stamps};
+use crate::config::{self, Config, Fault, Identity, Loaded, Node, Report};
 use crate::model::{Alarm, AlarmKind, ReloadStatus};
 
 pub(super) struct Reloader {
-    path: PathBuf,
-    /// The files that the config names, which count as part of it.
-    named_files: Vec<PathBuf>,
-    read: Vec<Option<Stamp>>,
-    polled: Vec<Option<Stamp>>,
-    pub status: ReloadStatus,
+    pub files: ConfigFiles,
+    status: ReloadStatus,
+    was_blocked: bool,
 }
 
 /// A valid config, less the changes that need a restart.
@@ -25,79 +20,53 @@ pub(super) struct Candidate {
     warnings: Vec<String>,
 }
 
-/// Changes whenever a file is written or replaced, even through a symbolic link.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-struct Stamp {
-    inode: u64,
-    size: u64,
-    changed: (i64, i64),
-}
-
-fn stamp(path: &Path) -> Option<Stamp> {
-    let file = path.metadata().ok()?;
-    Some(Stamp {
-        inode: file.ino(),
-        size: file.size(),
-        changed: (file.ctime(), file.ctime_nsec()),
-    })
-}
-
 impl Reloader {
-    pub fn load(path: &Path) -> anyhow::Result<(Self, Loaded)> {
-        let mut reloader = Self {
-            path: path.to_owned(),
-            named_files: Vec::new(),
-            read: Vec::new(),
-            polled: Vec::new(),
+    pub fn start(stamps: Stamps) -> anyhow::Result<Self> {
+        Ok(Self {
+            files: ConfigFiles::watch(stamps)?,
             status: ReloadStatus::default(),
-        };
-        let loaded = reloader.read_file()?;
-        Ok((reloader, loaded))
+            was_blocked: false,
+        })
     }
 
-    fn stamps(&self) -> Vec<Option<Stamp>> {
-        [&self.path]
-            .into_iter()
-            .chain(&self.named_files)
-            .map(|path| stamp(path))
-            .collect()
-    }
-
-    fn read_file(&mut self) -> anyhow::Result<Loaded> {
-        // Stamped first, so that a write during the read is noticed next time.
-        let before = stamp(&self.path);
-        let loaded = config::load(&self.path);
-        if let Ok(loaded) = &loaded {
-            self.named_files = loaded
-                .config
-                .named_files()
-                .into_iter()
-                .map(Path::to_owned)
-                .collect();
+    pub fn on_tick(&mut self) {
+        self.files.on_tick();
+        let blockage = self.files.blockage();
+        if let (false, Some(cause)) = (self.was_blocked, &blockage) {
+            warn!("{cause}");
         }
-        self.read = self.stamps();
-        self.read[0] = before;
-        loaded
+        self.was_blocked = blockage.is_some();
     }
 
-    /// True once the files differ from those last read, and have stayed the same since the last
-    /// call: half of a file that is still being written may be a valid config too.
-    pub fn has_changed(&mut self) -> bool {
-        let now = self.stamps();
-        let is_still = std::mem::replace(&mut self.polled, now) == self.polled;
-        is_still && self.polled != self.read
+    pub fn status(&self) -> ReloadStatus {
+        let mut status = self.status.clone();
+        status.error = self.files.blockage().or(status.error);
+        status
     }
 
-    pub fn read(&mut self, running: &Config, identity: &Identity) -> anyhow::Result<Candidate> {
-        let Loaded {
-            config: wanted,
-            report,
-        } = self.read_file()?;
-        let config = applicable(wanted.clone(), running, identity);
+    /// Fails if the part of `loaded` that can apply now does not fit the part that can't.
+    pub fn consider(
+        &mut self,
+        loaded: Loaded,
+        running: &Config,
+        identity: &Identity,
+    ) -> anyhow::Result<Candidate> {
+        let config = applicable(loaded.config.clone(), running, identity);
+        let needs_restart = loaded.config.differences(&config);
+        // The daemon reads nothing under `kubeadm`.
+        let matters = |fault: &Fault| fault.is_error && !fault.path.starts_with("kubeadm");
+        if let Some(fault) = config::validate(&config).into_iter().find(matters) {
+            self.status.needs_restart = needs_restart;
+            bail!(
+                "with `{}` as before, {}; restart this node to apply the whole file",
+                self.status.needs_restart.join("`, `"),
+                fault.cause
+            );
+        }
         Ok(Candidate {
-            needs_restart: wanted.differences(&config),
             config,
-            warnings: report.lines(),
+            needs_restart,
+            warnings: loaded.report.lines(),
         })
     }
 
@@ -135,9 +104,10 @@ impl Reloader {
             needs_restart,
             ..
         } = &self.status;
-        let failed = error.as_deref().map(|cause| Alarm {
+        let failure = self.files.blockage().or(error.as_deref().map(refusal));
+        let failed = failure.map(|message| Alarm {
             kind: AlarmKind::ReloadFailed,
-            message: refusal(cause),
+            message,
         });
         let pending = (!needs_restart.is_empty()).then(|| Alarm {
             kind: AlarmKind::RestartNeeded,

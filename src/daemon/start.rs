@@ -11,6 +11,7 @@ use super::event_loop::Inputs;
 use super::frontend::Frontend;
 use super::notify::Notifier;
 use super::place::Place;
+use super::reload::Reloader;
 use super::signals::Signals;
 use super::state::Daemon;
 use super::state_file::StateFile;
@@ -31,7 +32,7 @@ pub(super) fn start(
     signals: Signals,
 ) -> anyhow::Result<(Daemon, Inputs)> {
     let Place {
-        reloader,
+        stamps,
         config,
         identity,
         interface,
@@ -70,6 +71,7 @@ pub(super) fn start(
     channel.configure(&config, secrets)?;
 
     let configs = watch::Sender::new(config.clone());
+    let reloader = Reloader::start(stamps)?;
     let (request_sender, requests) = mpsc::channel(REQUEST_QUEUE);
 
     // From here on the host changes.

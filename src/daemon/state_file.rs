@@ -1,17 +1,18 @@
 //! Keeps operators' drains and weights across a restart, in a file beside the control socket.
 
-use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::io;
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 
+use super::file_writer::FileWriter;
 use crate::pool::{Overrides, Removals};
 
 const MAX_FILE_BYTES: usize = 1 << 20;
 
 pub(super) struct StateFile {
-    path: PathBuf,
+    writer: FileWriter,
     at_start: Overrides,
     pub removals: Removals,
 }
@@ -43,7 +44,7 @@ impl StateFile {
             Contents::default()
         });
         Self {
-            path,
+            writer: FileWriter::new(path, complain),
             at_start: overrides,
             removals,
         }
@@ -59,20 +60,15 @@ impl StateFile {
             overrides: overrides.clone(),
             removals: self.removals.clone(),
         };
-        let write = || -> io::Result<()> {
-            let mut file =
-                tempfile::NamedTempFile::new_in(self.path.parent().unwrap_or(Path::new("/")))?;
-            file.write_all(&serde_json::to_vec(&contents)?)?;
-            file.persist(&self.path)
-                .map(drop)
-                .map_err(|failure| failure.error)
-        };
-        if let Err(error) = write() {
-            warn!(
-                "cannot save drain states to {}: {error}; they apply now, but only peers can \
-                 restore them after a restart, so make room there",
-                self.path.display()
-            );
-        }
+        let json = serde_json::to_vec(&contents).expect("its keys are strings");
+        self.writer.write(json);
     }
+}
+
+fn complain(path: &Path, error: io::Error) {
+    warn!(
+        "cannot save drain states to {}: {error}; they apply now, but only peers can \
+         restore them after a restart, so make room there",
+        path.display()
+    );
 }

@@ -46,7 +46,7 @@ impl Daemon {
             forwarding: self.api.direct.status(),
             frontend: self.api.status(),
             backends: self.api.pool.backend_statuses(Instant::now()),
-            reload: self.reloader.status.clone(),
+            reload: self.reloader.status(),
             alarms,
             events: logging::recent_events(),
         }

@@ -2,6 +2,7 @@
 
 mod http;
 mod probe;
+mod renewal;
 mod resolve;
 mod result;
 mod rise_fall;
@@ -22,9 +23,9 @@ pub use result::{CheckResult, Verdict};
 
 use crate::config::{Backend, Config, Endpoint};
 use crate::model::{CheckReport, Health};
+use renewal::Renewal;
 use resolve::Lookup;
 use rise_fall::RiseFall;
-use tls::Credentials;
 
 /// The time between looks at the certificate files, which kubeadm renews in place.
 const CREDENTIALS_REFRESH: Duration = Duration::from_secs(2);
@@ -44,12 +45,15 @@ pub async fn run(
     observer: impl Observer,
 ) {
     let probers = watch::Sender::new(Arc::new(prober));
+    let mut renewal = Renewal::default();
     let mut tasks = JoinSet::new();
     let mut running: HashMap<(String, Endpoint), AbortHandle> = HashMap::new();
     let mut last_complaint = None;
     loop {
         let config = configs.borrow_and_update().clone();
-        let complaint = renew(&probers, &config)
+        let complaint = renewal
+            .renew(&probers, &config)
+            .await
             .err()
             .map(|error| format!("{error:#}"));
         if let Some(error) = complaint.as_ref().filter(|_| complaint != last_complaint) {
@@ -79,21 +83,6 @@ pub async fn run(
             () = tokio::time::sleep(CREDENTIALS_REFRESH), if uses_files => {}
         }
     }
-}
-
-/// Replaces the prober if its settings or its files have changed.
-fn renew(probers: &watch::Sender<Arc<Prober>>, config: &Config) -> anyhow::Result<()> {
-    let (current, settings) = (probers.borrow().clone(), &config.health_check);
-    if current.settings == *settings {
-        if current.credentials == Credentials::read(settings)? {
-            return Ok(());
-        }
-        probers.send_replace(Arc::new(Prober::new(settings)?));
-        info!("health checks now use the renewed certificate files");
-    } else {
-        probers.send_replace(Arc::new(Prober::new(settings)?));
-    }
-    Ok(())
 }
 
 async fn watch_backend(

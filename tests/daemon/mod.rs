@@ -1,5 +1,6 @@
 //! The running daemon as a whole: start-up, reload, and faults of the host under it.
 
+mod blocked_files;
 mod clock;
 mod faults;
 mod late;

@@ -101,7 +101,17 @@ fn a_setting_that_needs_a_restart_is_named_and_the_rest_applies() {
     assert_eq!(node.status().frontend.connections_limit, 7);
     cluster.client().backend(cluster.service).unwrap();
 
-    node.configure("{port: null, vip: 192.0.2.100}");
+    // The file is valid, but with the running VIP this backend would be a loop.
+    node.configure("{backends: [{address: '192.0.2.100:8443'}], maxConnections: 8}");
+    let error = wait_for("the mixture is refused", || node.status().reload.error);
+    assert!(
+        error.contains("VIP itself") && error.contains("restart"),
+        "{error}"
+    );
+    assert_eq!(node.status().frontend.connections_limit, 7);
+    cluster.client().backend(cluster.service).unwrap();
+
+    node.configure("{port: null, vip: 192.0.2.100, backends: null}");
     eventually("it is forgotten", || node.status().alarms.is_empty());
 }
 
