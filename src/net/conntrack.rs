@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd};
 
-use rtnetlink::packet_core::{NLM_F_DUMP, NLMSG_DONE};
+use rtnetlink::packet_core::{NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL, NLMSG_DONE};
 use rtnetlink::sys::protocols::NETLINK_NETFILTER;
 use socket2::SockRef;
 
@@ -37,11 +37,15 @@ pub mod event {
     pub const PROTOINFO: u32 = 1 << 5;
 }
 
+const NEW: i32 = 0;
 const GET: i32 = 1;
 const DELETE: i32 = 2;
 /// `IP_CT_TCP_FLAG_*`
 const CLOSE_INIT: u8 = 0x04;
+const BE_LIBERAL: u8 = 0x08;
 const DATA_UNACKNOWLEDGED: u8 = 0x10;
+/// An entry that no packet confirms lasts this long.
+const ASSUMED_SECONDS: i32 = 2;
 /// The replies to this many requests fit a socket's buffer.
 const REQUESTS_AT_ONCE: usize = 32;
 /// Room for the events of some thousands of connections.
@@ -104,6 +108,31 @@ impl Conntrack {
         Connection::open(NETLINK_NETFILTER).map(Self)
     }
 
+    /// Whether this host tracks connections. Asking loads no module.
+    pub fn is_in_use() -> bool {
+        let count = std::fs::read_to_string("/proc/sys/net/netfilter/nf_conntrack_count");
+        count.is_ok_and(|count| count.trim() != "0")
+    }
+
+    /// Enters as established those of `connections` that the table lacks, with any sequence
+    /// numbers. A firewall then takes their packets for neither invalid nor new.
+    pub fn assume(&self, connections: &[ClientConnection]) -> io::Result<()> {
+        let create = |one: &ClientConnection| {
+            let flags = [BE_LIBERAL; 2]; // The flags, and the mask of those to set.
+            let tcp = Attributes::default()
+                .bytes(1, &[3]) // PROTOINFO_TCP_STATE: established
+                .bytes(4, &flags) // PROTOINFO_TCP_FLAGS_ORIGINAL
+                .bytes(5, &flags); // PROTOINFO_TCP_FLAGS_REPLY
+            let entry = tuple(one)
+                .nested(2, direction(one.service, one.client)) // TUPLE_REPLY
+                .number(3, (status::SEEN_REPLY | status::CONFIRMED) as i32) // STATUS
+                .nested(4, Attributes::default().nested(1, tcp)) // PROTOINFO, PROTOINFO_TCP
+                .number(7, ASSUMED_SECONDS); // TIMEOUT
+            request(NEW, NLM_F_CREATE | NLM_F_EXCL, one.client.ip(), entry)
+        };
+        self.for_each(connections, create).map(drop)
+    }
+
     /// The connections that were made to `services`, which share a family and a port.
     pub fn list(&self, services: &[SocketAddr]) -> io::Result<Vec<Entry>> {
         let Some(first) = services.first() else {
@@ -148,7 +177,7 @@ impl Conntrack {
                     entries.extend(Entry::decode(reply.payload()));
                 }
             });
-            tolerating(&[libc::ENOENT], outcome)?;
+            tolerating(&[libc::ENOENT, libc::EEXIST], outcome)?;
         }
         Ok(entries)
     }
@@ -281,21 +310,22 @@ fn endpoints(tuple: &[u8]) -> Option<(SocketAddr, SocketAddr)> {
     endpoint(0).zip(endpoint(1)).filter(|_| is_tcp)
 }
 
-fn tuple(ClientConnection { client, service }: &ClientConnection) -> Attributes {
-    let source = if client.is_ipv4() { 1 } else { 3 };
+fn tuple(connection: &ClientConnection) -> Attributes {
+    Attributes::default().nested(1, direction(connection.client, connection.service)) // TUPLE_ORIG
+}
+
+fn direction(from: SocketAddr, to: SocketAddr) -> Attributes {
+    let source = if from.is_ipv4() { 1 } else { 3 };
     let addresses = Attributes::default()
-        .bytes(source, &ip::octets(client.ip()))
-        .bytes(source + 1, &ip::octets(service.ip()));
+        .bytes(source, &ip::octets(from.ip()))
+        .bytes(source + 1, &ip::octets(to.ip()));
     let protocol = Attributes::default()
         .bytes(1, &[libc::IPPROTO_TCP as u8])
-        .bytes(2, &client.port().to_be_bytes())
-        .bytes(3, &service.port().to_be_bytes());
-    Attributes::default().nested(
-        1,
-        Attributes::default()
-            .nested(1, addresses)
-            .nested(2, protocol),
-    )
+        .bytes(2, &from.port().to_be_bytes())
+        .bytes(3, &to.port().to_be_bytes());
+    Attributes::default()
+        .nested(1, addresses)
+        .nested(2, protocol)
 }
 
 fn request(kind: i32, flags: u16, like: IpAddr, attributes: Attributes) -> Vec<u8> {

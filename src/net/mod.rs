@@ -24,7 +24,7 @@ pub use interception::Interception;
 pub use ip::{from_octets, octets};
 pub use neighbour::{NeighbourSocket, Sighting};
 pub use route::{Event, Events, Link, LinkAddress, Netlink, Readiness, local_addresses};
-pub use segment::{Segment, SegmentSender};
+pub use segment::{LATE_ROUNDS_MS, Segment, SegmentSender};
 pub use vrrp::{Advert, Auth, Malformed, VrrpSocket};
 
 pub use crate::model::Mac;

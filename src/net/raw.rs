@@ -1,15 +1,15 @@
 //! What the raw sockets share: sending whole IP packets, and receiving without blocking.
 
-use std::io;
+use std::io::{self, IoSlice};
 use std::net::{IpAddr, SocketAddr, SocketAddrV6};
 use std::sync::Mutex;
 
-use socket2::{Domain, Protocol, SockAddr, Socket, Type};
+use socket2::{Domain, MsgHdr, Protocol, SockAddr, Socket, Type};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
 use super::Link;
-use super::ip::Envelope;
+use super::ip::{Envelope, octets};
 use crate::sync::lock;
 
 /// `TC_PRIO_INTERACTIVE`: the first band of the default queue, and open to any process.
@@ -60,16 +60,33 @@ impl Sender {
     }
 
     pub fn send(&self, envelope: Envelope, payload: &[u8]) -> io::Result<()> {
-        self.send_packet(&envelope.wrap(payload), envelope.destination)
+        self.send_packet(&envelope.wrap(payload), None, envelope.destination)
     }
 
     /// After `WouldBlock`, the next call finds an empty buffer. Packets for a dead neighbour
     /// wait seconds for its address and count against their socket meanwhile, which would
     /// silence us toward the living. So a full socket is left to drain, and replaced.
-    pub fn send_packet(&self, packet: &[u8], next_hop: IpAddr) -> io::Result<()> {
+    ///
+    /// The kernel does not read the packet's own source when it routes. With `from`, it applies
+    /// the routing rules for that address, and only failing those the ordinary routes.
+    pub fn send_packet(
+        &self,
+        packet: &[u8],
+        from: Option<IpAddr>,
+        next_hop: IpAddr,
+    ) -> io::Result<()> {
         let mut socket = lock(&self.socket);
         let destination = self.egress.scoped(next_hop);
-        match socket.send_to(packet, &destination) {
+        let send = |control: &[u8]| {
+            let buffers = [IoSlice::new(packet)];
+            let message = MsgHdr::new().with_addr(&destination).with_buffers(&buffers);
+            socket.sendmsg(&message.with_control(control), 0)
+        };
+        let sent = match send(&from.map(packet_info).unwrap_or_default()) {
+            Err(error) if from.is_some() && is_unroutable(&error) => send(&[]),
+            sent => sent,
+        };
+        match sent {
             Err(error) if matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::ENOBUFS)) => {
                 *socket = self.egress.open(self.domain)?;
                 Err(io::ErrorKind::WouldBlock.into())
@@ -79,9 +96,45 @@ impl Sender {
     }
 }
 
+fn is_unroutable(error: &io::Error) -> bool {
+    matches!(
+        error.raw_os_error(),
+        Some(libc::EINVAL | libc::ENETUNREACH | libc::EHOSTUNREACH | libc::EACCES)
+    )
+}
+
+/// The control message `IP_PKTINFO` or `IPV6_PKTINFO`, with a source and no interface.
+fn packet_info(source: IpAddr) -> Vec<u8> {
+    let (address, zero) = (&octets(source)[..], &[0; 4][..]);
+    let (level, kind, data) = match source {
+        IpAddr::V4(_) => (
+            libc::IPPROTO_IP,
+            libc::IP_PKTINFO,
+            [zero, address, zero].concat(),
+        ),
+        IpAddr::V6(_) => (
+            libc::IPPROTO_IPV6,
+            libc::IPV6_PKTINFO,
+            [address, zero].concat(),
+        ),
+    };
+    let length = size_of::<libc::cmsghdr>() + data.len();
+    [
+        &length.to_ne_bytes()[..],
+        &level.to_ne_bytes(),
+        &kind.to_ne_bytes(),
+        &data,
+    ]
+    .concat()
+}
+
 impl Egress {
     fn open(&self, domain: Domain) -> io::Result<Socket> {
         let socket = open(domain, libc::IPPROTO_RAW)?;
+        if domain == Domain::IPV6 && matches!(self, Self::Routed | Self::Marked(_)) {
+            // Lets it route from an address that this host lacks, as IPv4 does anyway.
+            socket.set_freebind_v6(true).ok();
+        }
         match self {
             Self::Routed => {}
             Self::Marked(mark) => socket.set_mark(*mark)?,

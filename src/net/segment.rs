@@ -12,6 +12,12 @@ use super::error::ErrorContext;
 use super::ip::{Envelope, UNROUTED_TTL};
 use super::raw::{Egress, Sender};
 
+/// When to repeat [`Segment::stray_syn_ack`] after its first two seconds, in milliseconds from the
+/// first try. A switch or a router may need that long to learn the way to or from a new holder.
+pub const LATE_ROUNDS_MS: [u64; 11] = [
+    3500, 5000, 7000, 10_000, 13_000, 16_000, 20_000, 25_000, 30_000, 45_000, 60_000,
+];
+
 #[derive(Debug, Clone, Copy)]
 pub struct Segment<'a> {
     pub source: SocketAddr,
@@ -83,11 +89,16 @@ impl SegmentSender {
         header.set_destination(segment.destination.port());
         header.set_data_offset(5);
         header.set_flags(segment.flags);
+        // With 0, conntrack takes a SYN-ACK on an assumed connection for the answer to a SYN.
+        header.set_acknowledgement((segment.flags == TcpFlags::SYN | TcpFlags::ACK).into());
         header.set_window(u16::MAX);
         let checksum = envelope.checksum(pnet_packet::Packet::packet(&header));
         header.set_checksum(checksum);
+        // One that goes straight to its destination takes the route of its source's own packets.
+        let is_direct = segment.next_hop == envelope.destination;
         sender.send_packet(
             &envelope.wrap_with_ttl(&bytes, segment.ttl),
+            is_direct.then_some(envelope.source),
             segment.next_hop,
         )
     }

@@ -96,3 +96,24 @@ fn dead_clients_cost_only_a_retry() {
         assert!(pauses > 0, "the send buffer never filled");
     });
 }
+
+#[test]
+fn a_routing_rule_for_an_ipv6_vip_applies() {
+    let lab = Lab::new();
+    let (worker, new) = (lab.host("worker", 50), lab.host("new", 12));
+    new.ip("route add unreachable 2001:db8::50/128
+         route add 2001:db8::50/128 dev eth0 table 100");
+    new.exec(
+        "ip",
+        &[
+            "-6",
+            "rule",
+            "add",
+            "from",
+            &VIP6.to_string(),
+            "table",
+            "100",
+        ],
+    );
+    all_are_reset(VIP6, &worker, &worker, &new);
+}

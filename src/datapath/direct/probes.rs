@@ -3,7 +3,7 @@
 //! A probe looks like a steered packet: it is untracked, it is for the VIP and its port, and its
 //! source is not the sender's. The node's rules turn it into what looks like a reply from the VIP.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant};
@@ -88,6 +88,11 @@ impl Probes {
             },
         );
         self.next_round = now;
+    }
+
+    pub fn lost(&self) -> BTreeSet<IpAddr> {
+        let lost = self.nodes.iter().filter(|(_, node)| node.host.is_lost());
+        lost.map(|(address, _)| *address).collect()
     }
 
     pub fn hurry(&mut self, now: Instant) {

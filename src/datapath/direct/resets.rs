@@ -1,7 +1,8 @@
 //! Resets connections whose sequence numbers we don't know.
 //!
 //! A connection goes into the `resets` set, where its next packet is answered with a valid reset,
-//! and a stray SYN-ACK draws that packet from a client that is idle.
+//! and a stray SYN-ACK draws that packet from a client that is idle. The set forgets it after a few
+//! seconds, so a packet that a late round draws is left for the holder to judge.
 
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
@@ -9,13 +10,13 @@ use std::time::{Duration, Instant};
 use super::probes::send;
 use crate::model::ClientConnection;
 use crate::net::conntrack::Entry;
-use crate::net::{Segment, SegmentSender};
+use crate::net::{LATE_ROUNDS_MS, Segment, SegmentSender};
 
 /// A client answers a stray SYN-ACK at most every 500 ms, so a lost answer needs that long a wait.
 /// The early rounds are for a client that has just answered a prompt.
 const RESET_ROUNDS_MS: &[u64] = &[0, 120, 260, 550, 1100, 2200];
 /// The gap leaves the client free to answer once a suspect owner has been found silent.
-const PROMPT_ROUNDS_MS: &[u64] = &[0, 1300, 2500, 5000];
+const PROMPT_ROUNDS_MS: &[u64] = &[0, 1300, 2500];
 
 #[derive(Default)]
 pub struct Resets(Vec<Job>);
@@ -29,8 +30,12 @@ struct Job {
 
 enum Kind {
     Prompt,
+    /// Of the apiserver, at the addresses in these entries.
+    PromptServer(Vec<Entry>),
     /// With conntrack's entries for those that this node owns.
     Reset(Vec<Entry>),
+    /// Of clients that are sending already.
+    Refuse,
 }
 
 impl Resets {
@@ -39,9 +44,28 @@ impl Resets {
         self.add(connections, Kind::Prompt, now);
     }
 
-    /// Resets connections that no node has.
-    pub fn reset_ownerless(&mut self, connections: Vec<ClientConnection>, now: Instant) {
+    /// Makes the apiserver send a packet on each of this node's own connections. A client that has
+    /// been reset meanwhile answers it with a reset, and any other ignores it.
+    pub fn verify(&mut self, entries: Vec<Entry>, now: Instant) {
+        if !entries.is_empty() {
+            self.0.push(Job {
+                start: now,
+                round: 0,
+                connections: HashSet::new(),
+                kind: Kind::PromptServer(entries),
+            });
+        }
+    }
+
+    /// Resets connections that a former holder relayed.
+    pub fn reset_relayed(&mut self, connections: Vec<ClientConnection>, now: Instant) {
         self.add(connections, Kind::Reset(Vec::new()), now);
+    }
+
+    /// Resets connections whose packets have arrived, and that no node has. They get no late rounds:
+    /// what those drew would be judged again, without end.
+    pub fn reset_ownerless(&mut self, connections: Vec<ClientConnection>, now: Instant) {
+        self.add(connections, Kind::Refuse, now);
     }
 
     /// Resets both ends of this node's own connections, from `start` on.
@@ -51,9 +75,15 @@ impl Resets {
     }
 
     pub fn is_resetting(&self, connection: &ClientConnection) -> bool {
-        let resets =
-            |job: &Job| matches!(job.kind, Kind::Reset(_)) && job.connections.contains(connection);
+        let resets = |job: &Job| job.is_resetting() && job.connections.contains(connection);
         self.0.iter().any(resets)
+    }
+
+    /// Without the rules, the holder's own TCP answers what a late round draws.
+    pub fn needs_rules(&self) -> bool {
+        self.0
+            .iter()
+            .any(|job| job.round < job.early_rounds().len())
     }
 
     pub fn deadline(&self) -> Option<Instant> {
@@ -64,7 +94,6 @@ impl Resets {
     pub fn advance(
         &mut self,
         sender: &SegmentSender,
-
         doom: impl Fn(&HashSet<ClientConnection>),
         now: Instant,
     ) {
@@ -74,16 +103,19 @@ impl Resets {
             .filter(|job| job.deadline().is_some_and(|at| at <= now))
         {
             let is_first = job.round == 0;
-            job.round += 1;
-            if is_first && matches!(job.kind, Kind::Reset(_)) {
+            let servers = match &job.kind {
+                // By now the client is gone, and its host answers the server with a reset.
+                Kind::Reset(entries) if !is_first && job.is_resetting() => &entries[..],
+                Kind::PromptServer(entries) => entries,
+                _ => &[],
+            };
+            if is_first && job.is_resetting() {
                 doom(&job.connections);
             }
-            // By now the client is gone, and its host answers the server with a reset.
-            if let (Kind::Reset(entries), false) = (&job.kind, is_first) {
-                for entry in entries {
-                    send(sender, Segment::stray_syn_ack(entry.source, entry.server));
-                }
+            for entry in servers {
+                send(sender, Segment::stray_syn_ack(entry.source, entry.server));
             }
+            job.round += 1;
             for connection in &job.connections {
                 send(
                     sender,
@@ -107,11 +139,23 @@ impl Resets {
 }
 
 impl Job {
+    fn early_rounds(&self) -> &'static [u64] {
+        match self.kind {
+            Kind::Prompt | Kind::PromptServer(_) => PROMPT_ROUNDS_MS,
+            Kind::Reset(_) | Kind::Refuse => RESET_ROUNDS_MS,
+        }
+    }
+
+    fn is_resetting(&self) -> bool {
+        matches!(self.kind, Kind::Reset(_) | Kind::Refuse) && self.round < RESET_ROUNDS_MS.len()
+    }
+
     fn deadline(&self) -> Option<Instant> {
-        let rounds = match self.kind {
-            Kind::Prompt => PROMPT_ROUNDS_MS,
-            Kind::Reset(_) => RESET_ROUNDS_MS,
+        let late = match self.kind {
+            Kind::PromptServer(_) | Kind::Refuse => &[][..],
+            Kind::Prompt | Kind::Reset(_) => &LATE_ROUNDS_MS,
         };
-        Some(self.start + Duration::from_millis(*rounds.get(self.round)?))
+        let offset = self.early_rounds().iter().chain(late).nth(self.round)?;
+        Some(self.start + Duration::from_millis(*offset))
     }
 }

@@ -198,7 +198,7 @@ impl Worker {
                         .for_each(|one| one.on_takeover(now));
                 }
             }
-            Command::Reset(connections) => context.resets.reset_ownerless(connections, now),
+            Command::Reset(connections) => context.resets.reset_relayed(connections, now),
             Command::ReleaseVip(_) => {
                 // Unless the VIP is a secondary address, this host's clients have it as theirs.
                 for forwarder in &mut self.forwarders {

@@ -216,7 +216,7 @@ impl Forwarder {
         if context.settings.relay_cause().is_none()
             || has_connections
             || is_unheard
-            || context.resets.deadline().is_some()
+            || context.resets.needs_rules()
         {
             self.needed = now;
         }
@@ -297,9 +297,15 @@ impl Forwarder {
                 .collect()
         };
         let before = states(&self.probes);
+        let lost = self.probes.lost();
         // It fails only if the table is damaged, which the next round finds.
         let _ = self.probes.review(&self.table, port_of);
         self.needs_plan |= states(&self.probes) != before;
+        if !lost.is_subset(&self.probes.lost()) {
+            // It may have been this node that was cut off, and the holder has then reset its clients.
+            let open = self.connections.open().copied().collect();
+            context.resets.verify(open, now);
+        }
         self.rescue_clients_of_lost_nodes(context, now);
         if now >= self.next_check {
             // A little early, so that every ordinary round has one.
