@@ -58,13 +58,29 @@ pub(crate) fn register<T: AsRawFd + Into<OwnedFd>>(source: T) -> io::Result<Asyn
 
 /// The shortest round trip that a TCP socket has lately seen.
 pub(crate) fn least_round_trip(socket: impl AsFd) -> io::Result<Duration> {
+    tcp_info(socket).map(|info| Duration::from_micros(info.tcpi_min_rtt.into()))
+}
+
+/// Caps the wait between a TCP socket's retransmissions and window probes. From Linux 6.15.
+pub(crate) fn limit_backoff(socket: impl AsFd, most: Duration) -> io::Result<()> {
+    const TCP_RTO_MAX_MS: c_int = 44;
+    set_option(
+        socket,
+        libc::IPPROTO_TCP,
+        TCP_RTO_MAX_MS,
+        most.as_millis() as c_int,
+    )
+}
+
+/// A field that the kernel lacks is zero.
+pub(crate) fn tcp_info(socket: impl AsFd) -> io::Result<libc::tcp_info> {
     // SAFETY: it is a plain C struct, for which all zeroes is a valid value.
     let mut info: libc::tcp_info = unsafe { std::mem::zeroed() };
     let (socket, mut length) = (socket.as_fd().as_raw_fd(), size_of_val(&info) as _);
     let (level, into) = (libc::IPPROTO_TCP, (&raw mut info).cast());
     // SAFETY: the pointer and the length describe `info`, which outlives the call.
     let result = unsafe { libc::getsockopt(socket, level, libc::TCP_INFO, into, &mut length) };
-    checked(result as isize).map(|_| Duration::from_micros(info.tcpi_min_rtt.into()))
+    checked(result as isize).map(|_| info)
 }
 
 /// Binds an `AF_PACKET` socket to one interface and one EtherType.

@@ -143,7 +143,10 @@ impl Daemon {
                 }
             }
             Notice::HandoverFailed => self.step_downs.on_handover_failed(&self.identity.name),
-            Notice::ContestWon => self.notify(Role::Holder),
+            Notice::ContestWon => {
+                self.api.relay.verify_clients();
+                self.notify(Role::Holder);
+            }
             Notice::InterfaceChanged => {
                 let settings = self.direct_settings(&self.config());
                 self.api.direct.reconfigure(settings);

@@ -4,6 +4,7 @@ use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::Mutex;
+use std::time::{Duration, Instant};
 
 use tokio::sync::Notify;
 
@@ -12,6 +13,8 @@ use crate::sync::lock;
 
 /// The most unread changes: a 5,000-node cluster's reconnect storm, three times over.
 const MAX_CHANGES: usize = 65_536;
+/// Time enough for some node to take the VIP that this one has given up.
+const ABANDONED_FOR: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub struct Journal {
@@ -23,6 +26,8 @@ pub struct Journal {
 struct State {
     /// Counted, since a client can reuse a port before another worker has seen it close.
     open: BTreeMap<ClientConnection, u32>,
+    /// Those that were reset as the VIP left, and when. The peers take them to be open.
+    abandoned: BTreeMap<ClientConnection, Instant>,
     /// Absent while nobody reads the journal.
     unread: Option<Unread>,
 }
@@ -33,6 +38,17 @@ pub(super) struct Unread {
     pub opened: BTreeSet<ClientConnection>,
     pub closed: BTreeSet<ClientConnection>,
     pub overflowed: bool,
+}
+
+impl State {
+    /// Returns whether that was the last connection between these ports.
+    fn count_out(&mut self, connection: ClientConnection) -> bool {
+        let Entry::Occupied(mut count) = self.open.entry(connection) else {
+            return false;
+        };
+        *count.get_mut() -= 1;
+        *count.get() == 0 && count.remove() == 0
+    }
 }
 
 impl Unread {
@@ -60,6 +76,7 @@ impl Journal {
     pub fn opened(&self, connection: ClientConnection) {
         let mut state = lock(&self.state);
         *state.open.entry(connection).or_default() += 1;
+        state.abandoned.remove(&connection);
         self.write(&mut state, |unread| {
             unread.closed.remove(&connection);
             unread.opened.insert(connection);
@@ -68,17 +85,29 @@ impl Journal {
 
     pub fn closed(&self, connection: ClientConnection) {
         let mut state = lock(&self.state);
-        match state.open.entry(connection) {
-            Entry::Occupied(mut count) if *count.get() > 1 => *count.get_mut() -= 1,
-            Entry::Occupied(count) => {
-                count.remove();
-                // Told even if its opening never was: a full list may have carried it since.
-                self.write(&mut state, |unread| {
-                    unread.opened.remove(&connection);
-                    unread.closed.insert(connection);
-                });
-            }
-            Entry::Vacant(_) => {}
+        if state.count_out(connection) {
+            self.tell_closed(&mut state, connection);
+        }
+    }
+
+    /// As [`Self::closed`], as the VIP leaves. Whatever made it leave may also have kept our reset
+    /// from the client, so the successor must still find the connection in its list.
+    pub fn abandoned(&self, connection: ClientConnection, now: Instant) {
+        let mut state = lock(&self.state);
+        if state.count_out(connection) {
+            state.abandoned.insert(connection, now);
+        }
+    }
+
+    pub fn abandoned_connections(&self) -> Vec<ClientConnection> {
+        lock(&self.state).abandoned.keys().copied().collect()
+    }
+
+    pub fn forget_abandoned(&self, now: Instant) {
+        let mut state = lock(&self.state);
+        let old = (state.abandoned).extract_if(.., |_, at| now >= *at + ABANDONED_FOR);
+        for (connection, _) in Vec::from_iter(old) {
+            self.tell_closed(&mut state, connection);
         }
     }
 
@@ -86,9 +115,15 @@ impl Journal {
         lock(&self.state).open.contains_key(connection)
     }
 
-    /// The open connections to a VIP.
+    /// The connections to a VIP that a successor would have to reset.
     pub fn connections(&self) -> Vec<ClientConnection> {
-        lock(&self.state).open.keys().copied().collect()
+        let state = lock(&self.state);
+        state
+            .open
+            .keys()
+            .chain(state.abandoned.keys())
+            .copied()
+            .collect()
     }
 
     pub(super) fn take(&self) -> Unread {
@@ -105,6 +140,14 @@ impl Journal {
         {
             self.written.notified().await;
         }
+    }
+
+    /// Even if its opening never was told: a full list may have carried it since.
+    fn tell_closed(&self, state: &mut State, connection: ClientConnection) {
+        self.write(state, |unread| {
+            unread.opened.remove(&connection);
+            unread.closed.insert(connection);
+        });
     }
 
     fn write(&self, state: &mut State, change: impl FnOnce(&mut Unread)) {

@@ -1,6 +1,6 @@
 //! What the pool and the relay offer the election and the peers.
 
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Write};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -17,6 +17,8 @@ use super::rig::{self, NAMES, SERVICE, Server, Session, backend_address, client_
 
 const VIP: IpAddr = IpAddr::V4(Ipv4Addr::new(127, 0, 3, 1));
 const AT_VIP: SocketAddr = SocketAddr::new(VIP, 8443);
+/// In place of a minute.
+const SILENCE_LIMIT: Duration = Duration::from_secs(1);
 
 struct Embedded {
     pool: Arc<Pool>,
@@ -46,7 +48,10 @@ impl Embedded {
             Relay::start(
                 listeners,
                 pool.clone(),
-                relay::Settings::for_api(&config),
+                relay::Settings {
+                    silence_limit: SILENCE_LIMIT,
+                    ..relay::Settings::for_api(&config)
+                },
                 Some(2),
                 None,
             )
@@ -123,7 +128,10 @@ fn a_departing_vips_clients_are_reset_queued_ones_too_and_no_others() {
     let (guard, released) = tokio::sync::oneshot::channel();
     node.relay.client_resetter()(Arc::new(guard));
     released.blocking_recv().unwrap_err();
-    assert_eq!(node.pool.journal.connections(), []);
+    let journal = &node.pool.journal;
+    assert_eq!(journal.connections().len(), 19, "the resets may be lost");
+    journal.forget_abandoned(Instant::now() + Duration::from_secs(10));
+    assert_eq!(journal.connections(), []);
     assert!(
         relayed
             .iter()
@@ -140,6 +148,52 @@ fn a_departing_vips_clients_are_reset_queued_ones_too_and_no_others() {
         let stream = rig::connect(&node.host, (client_address(1), 0).into(), AT_VIP);
         stream.and_then(Session::greet).is_ok()
     });
+}
+
+#[test]
+fn a_stuck_relays_backlog_is_reset_as_the_vip_departs_and_other_clients_wait_on() {
+    let node = Embedded::start();
+    let elsewhere = node.pool.decide(|_| {
+        let _stuck = node.connect(2, AT_VIP);
+        eventually("the acceptor waits for the pool", || {
+            !node.pool.journal.connections().is_empty()
+        });
+        let (at_vip, elsewhere) = (node.connect(3, AT_VIP), node.connect(4, SERVICE));
+        at_vip.set_nonblocking(true).unwrap();
+        eventually("the client is reset", || {
+            node.relay.client_resetter()(Arc::new(tokio::sync::oneshot::channel().0));
+            at_vip.peek(&mut [0]).unwrap_err().kind() == ErrorKind::ConnectionReset
+        });
+        elsewhere
+    });
+    assert!(Session::greet(elsewhere).unwrap().echoes());
+}
+
+/// Leaves the relay with an echo that the client has no room for.
+fn stop_reading(session: &Session) {
+    let mut stream = &session.stream;
+    stream
+        .set_write_timeout(Some(Duration::from_millis(100)))
+        .unwrap();
+    while stream.write(&[0; 1 << 16]).is_ok() {}
+}
+
+#[test]
+fn a_client_that_dies_with_bytes_on_their_way_is_counted_out_and_a_paused_one_is_not() {
+    let node = Embedded::start();
+    let [paused, dead_while_paused, dead] = [1, 2, 3].map(|client| node.open(client, AT_VIP));
+    stop_reading(&paused);
+    stop_reading(&dead_while_paused);
+    let (second, third) = (client_address(2), client_address(3));
+    node.host
+        .drop_incoming(&format!("ip daddr {{ {second}, {third} }}"));
+    (&dead.stream).write_all(b"echo this").unwrap();
+    node.host
+        .drop_incoming(&format!("ip saddr {{ {second}, {third} }}"));
+
+    let open = || node.pool.journal.connections();
+    eventually("two are counted out", || open().len() <= 1);
+    assert_eq!(open()[0].client.ip(), client_address(1));
 }
 
 #[test]

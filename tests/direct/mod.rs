@@ -7,6 +7,7 @@ mod balancing;
 mod blocked;
 mod fallback;
 mod faults;
+mod hanging;
 mod moves;
 mod networks;
 mod operating;

@@ -8,6 +8,7 @@ mod backends;
 mod election;
 mod faults;
 mod firewall;
+pub mod hanging;
 mod healing;
 mod host;
 mod membership;

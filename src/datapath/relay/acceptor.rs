@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::io::Errno;
-use rustix::net::{SocketFlags, acceptfrom_with};
 use socket2::Socket;
 
+use super::backlog;
 use super::client::ClientSocket;
 use super::context::{Context, Token};
 use super::ending::{Ending, Rejection};
@@ -32,7 +32,6 @@ const RELEASE_TIME: Duration = Duration::from_millis(100);
 const HANDOVER_MARGIN: usize = 2;
 
 pub(super) struct Acceptor {
-    listeners: Vec<Socket>,
     /// Turns in a row on which clients were waiting to be accepted.
     busy_turns: usize,
     paused_until: Option<Instant>,
@@ -43,13 +42,12 @@ pub(super) struct Acceptor {
 }
 
 impl Acceptor {
-    pub fn new(listeners: Vec<Socket>, context: &Context) -> io::Result<Self> {
-        for listener in &listeners {
+    pub fn new(context: &Context) -> io::Result<Self> {
+        for listener in &context.shared.listeners {
             let token = EventData::from(Token::Listener);
             epoll::add(&context.epoll, listener, token, EventFlags::IN)?;
         }
         Ok(Self {
-            listeners,
             busy_turns: 0,
             paused_until: None,
             releasing: None,
@@ -97,20 +95,15 @@ impl Acceptor {
 
     fn accept(&mut self, burst: usize, context: &Context) {
         self.releasing.take_if(|(_, end)| *end <= context.now);
-        for index in 0..self.listeners.len() {
+        for listener in &context.shared.listeners {
             for _ in 0..burst {
-                let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-                match acceptfrom_with(&self.listeners[index], flags) {
-                    Ok((socket, address)) => {
-                        if let Some(Ok(address)) = address.map(SocketAddr::try_from) {
-                            self.receive(socket.into(), address, context);
-                        }
-                    }
+                match backlog::accept(listener) {
+                    Ok(Some((socket, address))) => self.receive(socket, address, context),
+                    Ok(None) => {}
                     Err(Errno::AGAIN) => {
                         self.busy_turns = 0;
                         break;
                     }
-                    Err(Errno::CONNABORTED | Errno::INTR) => {}
                     Err(_) => return self.pause(context),
                 }
             }
@@ -125,13 +118,13 @@ impl Acceptor {
     }
 
     fn listen_for(&self, events: EventFlags, context: &Context) {
-        for listener in &self.listeners {
+        for listener in &context.shared.listeners {
             epoll::modify(&context.epoll, listener, Token::Listener.into(), events)
                 .expect("the listener was registered at the start");
         }
     }
 
-    fn receive(&mut self, socket: Socket, address: SocketAddr, context: &Context) {
+    pub fn receive(&mut self, socket: Socket, address: SocketAddr, context: &Context) {
         let (settings, shared) = (&context.settings, &*context.shared);
         let client = ClientSocket::accept(
             socket,

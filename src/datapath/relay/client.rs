@@ -21,7 +21,7 @@ pub(super) struct ClientSocket {
     pub side: Side,
     pub kind: Client,
     pub arrived: Instant,
-    address: SocketAddr,
+    pub address: SocketAddr,
     /// The VIP and port that it dialled, if it is in the journal.
     service: Option<SocketAddr>,
 }
@@ -35,6 +35,13 @@ fn canonical(address: SocketAddr) -> SocketAddr {
 pub(super) fn reset_on_close(socket: &Socket) {
     // If this fails the close is orderly, which still ends the connection.
     socket.set_linger(Some(Duration::ZERO)).ok();
+}
+
+/// As [`reset_on_close`], where the VIP may have left this host already, as after a freeze.
+pub(super) fn reset_from_vip(socket: &Socket) {
+    // Only now, since some network plugins reroute the packets of any transparent socket.
+    socket.set_ip_transparent_v4(true).ok();
+    reset_on_close(socket);
 }
 
 impl ClientSocket {
@@ -60,14 +67,29 @@ impl ClientSocket {
         if is_witness {
             counters.witnesses.fetch_add(1, Relaxed);
             client.kind = Client::Witness(address.port());
-            return client;
-        }
-        counters.accepted.fetch_add(1, Relaxed);
-        client.service = client.dialled(&settings.vips);
-        if let Some(connection) = client.journal_entry() {
-            journal.opened(connection);
+        } else {
+            client.record(settings, counters, journal);
         }
         client
+    }
+
+    /// Makes a regular client of one that was taken for a witness.
+    pub fn promote(&mut self, settings: &Settings, counters: &Counters, journal: &Journal) {
+        counters.witnesses.fetch_sub(1, Relaxed);
+        self.kind = Client::Regular(self.address.ip());
+        self.record(settings, counters, journal);
+    }
+
+    pub fn is_witness(&self) -> bool {
+        matches!(self.kind, Client::Witness(_))
+    }
+
+    fn record(&mut self, settings: &Settings, counters: &Counters, journal: &Journal) {
+        counters.accepted.fetch_add(1, Relaxed);
+        self.service = self.dialled(&settings.vips);
+        if let Some(connection) = self.journal_entry() {
+            journal.opened(connection);
+        }
     }
 
     /// What the client dialled, if that is one of `vips`.
@@ -89,18 +111,22 @@ impl ClientSocket {
         counters: &Counters,
         journal: &Journal,
     ) {
-        if !ending.is_orderly() {
+        if ending == Ending::VipMoved {
+            reset_from_vip(&self.side.socket);
+        } else if !ending.is_orderly() {
             reset_on_close(&self.side.socket);
         }
-        if let Client::Witness(_) = self.kind {
+        if self.is_witness() {
             counters.witnesses.fetch_sub(1, Relaxed);
             return;
         }
         if let Ending::Rejected(rejection) = ending {
             counters.rejected[rejection as usize].fetch_add(1, Relaxed);
         }
-        if let Some(connection) = self.journal_entry() {
-            journal.closed(connection);
+        match (self.journal_entry(), ending) {
+            (Some(connection), Ending::VipMoved) => journal.abandoned(connection, Instant::now()),
+            (Some(connection), _) => journal.closed(connection),
+            (None, _) => {}
         }
         if settings.logs_access {
             access_log::write(self.address, served, self.arrived.elapsed(), ending.label());

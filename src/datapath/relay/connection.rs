@@ -1,7 +1,7 @@
 //! One admitted client: first dialling, then relayed.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rustix::event::epoll::EventFlags;
 
@@ -10,8 +10,14 @@ use super::context::{Context, Leg};
 use super::dial::Dial;
 use super::duplex::Duplex;
 use super::ending::{Ending, Need};
+use super::keepalive;
 use crate::datapath::access_log::Served;
 use crate::pool::Target;
+
+/// A probe is closed within 2.5 s. What outlives this is a client that has a witness's port by chance.
+const PROBE_LIFE: Duration = Duration::from_secs(3);
+/// More than a backend sends in a TLS handshake.
+const PROBE_BYTES: u64 = 16 << 10;
 
 pub(super) struct Connection {
     pub client: ClientSocket,
@@ -20,6 +26,15 @@ pub(super) struct Connection {
     pub timer: Option<Instant>,
     /// It is among the worker's unfinished connections.
     pub awaits_turn: bool,
+    /// Since when its client has had to show that it is still there.
+    doubted: Option<Instant>,
+}
+
+/// Whether a new or doubted connection needs any more attention.
+pub(super) enum Settling {
+    Unsettled,
+    Settled,
+    End(Ending),
 }
 
 enum Phase {
@@ -34,6 +49,7 @@ impl Connection {
             client,
             timer: None,
             awaits_turn: false,
+            doubted: None,
         }
     }
 
@@ -45,7 +61,8 @@ impl Connection {
             Phase::Relaying(_) => {}
             Phase::Dialling(dial) => {
                 if let Some(winner) = dial.on_event(leg, events, context) {
-                    self.phase = Phase::Relaying(Duplex::new(winner, context.now));
+                    let is_counted = !self.client.is_witness();
+                    self.phase = Phase::Relaying(Duplex::new(winner, is_counted, context.now));
                 }
             }
         }
@@ -75,13 +92,49 @@ impl Connection {
         }
     }
 
-    /// Returns false while there is no backend socket yet.
-    pub fn enable_keepalive(&mut self) -> bool {
+    /// Does what is put off until a connection has lasted a moment, which most never do.
+    pub fn settle(&mut self, context: &Context) -> Settling {
+        let (client, shared, now) = (&mut self.client, &context.shared, context.now);
         let Phase::Relaying(duplex) = &mut self.phase else {
-            return false;
+            return Settling::Unsettled;
         };
-        duplex.enable_keepalive();
-        true
+        if client.is_witness() {
+            if now < client.arrived + PROBE_LIFE {
+                return Settling::Unsettled;
+            }
+            // A probe whose backend is too slow to answer its close.
+            if client.side.hung_up && duplex.served().bytes_from_backend <= PROBE_BYTES {
+                return Settling::End(Ending::ClientReset);
+            }
+            client.promote(&context.settings, &shared.counters, &shared.pool.journal);
+            duplex.start_counting();
+            let (ip, backend) = (client.address.ip(), duplex.target.id);
+            shared
+                .pool
+                .decide(|balancer| balancer.promote(ip, backend, now));
+        }
+        let is_unheard = |since: Instant| keepalive::silence(&client.side.socket) > since.elapsed();
+        if self.doubted.is_some_and(is_unheard) {
+            return Settling::Unsettled;
+        }
+        self.doubted = None;
+        keepalive::set(&client.side.socket, &keepalive::ORDINARY);
+        keepalive::set(&duplex.backend.socket, &keepalive::ORDINARY);
+        Settling::Settled
+    }
+
+    /// Has the kernel ask whether the client is still there, until it has settled again.
+    pub fn doubt(&mut self, now: Instant) {
+        self.doubted = Some(now);
+        keepalive::set(&self.client.side.socket, &keepalive::IN_DOUBT);
+    }
+
+    /// The ending, if a side has died in a way that keepalive does not see.
+    pub fn find_death(&mut self, silence_limit: Duration) -> Option<Ending> {
+        match &mut self.phase {
+            Phase::Dialling(_) => None,
+            Phase::Relaying(duplex) => duplex.find_death(&self.client.side, silence_limit),
+        }
     }
 
     pub fn end(self, ending: Ending, context: &Context) {

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::context::{Context, Leg};
 use super::dial::Attempt;
 use super::ending::{Ending, Need};
 use super::flow::Flow;
-use super::listeners::KEEPALIVE;
+use super::keepalive::{self, Delivery};
 use super::side::Side;
 use crate::datapath::access_log::Served;
 use crate::pool::Target;
@@ -21,11 +21,14 @@ pub(super) struct Duplex {
     to_backend: Flow,
     from_backend: Flow,
     first_close: Option<Ending>,
-    has_keepalive: bool,
+    /// A witness's bytes are left out of the backend's totals.
+    is_counted: bool,
+    /// Something has been written since both sockets were last found with nothing to deliver.
+    has_written: bool,
 }
 
 impl Duplex {
-    pub fn new(attempt: Attempt, now: Instant) -> Self {
+    pub fn new(attempt: Attempt, is_counted: bool, now: Instant) -> Self {
         Self {
             backend: attempt.side,
             target: attempt.target,
@@ -34,11 +37,13 @@ impl Duplex {
             to_backend: Flow::default(),
             from_backend: Flow::default(),
             first_close: None,
-            has_keepalive: false,
+            is_counted,
+            has_written: false,
         }
     }
 
     pub fn advance(&mut self, client: &mut Side, scratch: &mut [u8], context: &Context) -> Need {
+        self.has_written = true;
         let has_more = self.pump(client, scratch, context);
         if let Some(ending) = self.pass_on_closes(client) {
             return Need::End(ending);
@@ -51,12 +56,26 @@ impl Duplex {
         }
     }
 
-    /// Put off until a connection has lasted a moment, since it takes four system calls.
-    pub fn enable_keepalive(&mut self) {
-        if !std::mem::replace(&mut self.has_keepalive, true) {
-            // This fails only on a socket that is already dead.
-            self.backend.socket.set_tcp_keepalive(&KEEPALIVE).ok();
+    /// Adds its bytes to the backend's totals, those so far included.
+    pub fn start_counting(&mut self) {
+        self.is_counted = true;
+        let traffic = &self.target.traffic;
+        traffic.to_backend.fetch_add(self.to_backend.bytes, Relaxed);
+        (traffic.from_backend).fetch_add(self.from_backend.bytes, Relaxed);
+    }
+
+    /// The ending, if a side has died with bytes on their way to it.
+    pub fn find_death(&mut self, client: &Side, silence_limit: Duration) -> Option<Ending> {
+        if !self.has_written {
+            return None;
         }
+        let delivery = |side: &Side| keepalive::delivery(&side.socket, silence_limit);
+        match (delivery(client), delivery(&self.backend)) {
+            (Delivery::PeerDied, _) => return Some(Ending::ClientReset),
+            (_, Delivery::PeerDied) => return Some(Ending::BackendReset),
+            both => self.has_written = both != (Delivery::Complete, Delivery::Complete),
+        }
+        None
     }
 
     pub fn served(&self) -> Served<'_> {
@@ -76,8 +95,10 @@ impl Duplex {
             has_more |= flow.pump(from, to, scratch, &context.shared);
             let moved = flow.bytes - before;
             if moved > 0 {
-                total.fetch_add(moved, Relaxed);
                 self.last_active = now;
+                if self.is_counted {
+                    total.fetch_add(moved, Relaxed);
+                }
             }
         };
         // Both run even after a failure, to pass on what was received before it.

@@ -21,6 +21,7 @@ pub(super) fn run(shared: &Shared) {
         let now = Instant::now();
         shared.broadcast(|| Command::Housekeeping);
         shared.pipes.close_one_idle();
+        shared.pool.journal.forget_abandoned(now);
         warnings.iter_mut().for_each(|one| one.update(shared, now));
 
         let workers = shared.workers.iter();

@@ -2,22 +2,16 @@
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
-use std::time::Duration;
 
 use anyhow::anyhow;
 use rustix::io::Errno;
-use socket2::{Socket, TcpKeepalive};
+use socket2::Socket;
 
+use super::keepalive;
 use crate::config::Config;
 
 /// Room for a whole cluster reconnecting at once. The kernel caps it at `net.core.somaxconn`.
 pub(super) const BACKLOG: i32 = 65_535;
-
-/// Reaps a dead peer a minute after its last sign of life.
-pub(super) const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
-    .with_time(Duration::from_secs(30))
-    .with_interval(Duration::from_secs(10))
-    .with_retries(3);
 
 /// How clients reach the relay.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -118,9 +112,9 @@ fn prepare(socket: &Socket, ingress: Ingress, is_vip: bool) -> io::Result<()> {
     if is_vip {
         socket.set_freebind_v4(true)?;
     }
-    // Accepted sockets inherit these, which saves five system calls on each.
+    // Accepted sockets inherit these, which saves a short connection five system calls.
     socket.set_tcp_nodelay(true)?;
-    socket.set_tcp_keepalive(&KEEPALIVE)
+    socket.set_tcp_keepalive(&keepalive::UNACCEPTED)
 }
 
 fn explain(address: SocketAddr, ingress: Ingress, error: &io::Error) -> anyhow::Error {

@@ -5,6 +5,7 @@
 //! accepts. Every decision is the pool's.
 
 mod acceptor;
+mod backlog;
 mod buffers;
 mod client;
 mod connection;
@@ -16,6 +17,7 @@ mod duplex;
 mod ending;
 mod flow;
 mod housekeeping;
+mod keepalive;
 mod listeners;
 mod pipes;
 mod settings;
@@ -85,8 +87,14 @@ impl Relay {
 
     /// As [`DataPath::set_holder`], where another data path has to do the resetting.
     pub fn take_over_without_resets(&mut self) -> Vec<ClientConnection> {
-        let hanging = |takeover: &mut TakeoverResets| takeover.take_hanging(&self.vips);
+        let journal = &self.shared.pool.journal;
+        let hanging = |takeover: &mut TakeoverResets| takeover.take_hanging(&self.vips, journal);
         self.takeover.as_mut().map(hanging).unwrap_or_default()
+    }
+
+    /// Another node has had the VIP meanwhile, and may have reset our clients. Counts out those.
+    pub fn verify_clients(&self) {
+        self.shared.broadcast(|| Command::VerifyClients);
     }
 
     pub fn reconfigure(&self, settings: &Settings) {
@@ -105,6 +113,7 @@ fn spawn(
     let shared = Arc::new(Shared {
         workers: mailboxes.collect::<Result<_, _>>()?,
         pool,
+        listeners: listeners.sockets,
         counters: Default::default(),
         descriptors: Default::default(),
         pipes: Default::default(),
@@ -113,9 +122,8 @@ fn spawn(
     let clock = thread::Builder::new().name("relay-clock".into());
     clock.spawn(move || housekeeping::run(&for_clock))?;
 
-    let mut sockets = Some(listeners.sockets);
     for index in 0..threads {
-        let worker = Worker::new(index, shared.clone(), settings.clone(), sockets.take())?;
+        let worker = Worker::new(index, shared.clone(), settings.clone())?;
         let builder = thread::Builder::new().name(format!("relay-{index}"));
         builder.spawn(move || worker.run())?;
     }
@@ -134,7 +142,7 @@ impl DataPath for Relay {
 
     fn set_holder(&mut self, is_holder: bool) {
         match &mut self.takeover {
-            Some(takeover) if is_holder => takeover.begin(&self.vips),
+            Some(takeover) if is_holder => takeover.begin(&self.vips, &self.shared.pool.journal),
             Some(takeover) => takeover.cancel(),
             None => {}
         }
@@ -144,6 +152,9 @@ impl DataPath for Relay {
     fn client_resetter(&self) -> ClientResetter {
         let (shared, vips) = (self.shared.clone(), self.vips.clone());
         Box::new(move |_guard| {
+            if shared.workers[0].is_behind() {
+                backlog::reset(&vips, &shared);
+            }
             let vips = vips.clone();
             shared.workers[0].send(Command::ResetClients(Arc::new(VipRelease { vips, _guard })));
         })

@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
+use super::keepalive::SILENCE_LIMIT;
 use crate::config::Config;
 
 /// Each worker has its own copy.
@@ -11,6 +12,7 @@ pub struct Settings {
     pub connect_timeout: Duration,
     pub queue_timeout: Duration,
     pub idle_timeout: Option<Duration>,
+    pub silence_limit: Duration,
     pub retries: usize,
     pub max_queue: usize,
     pub logs_access: bool,
@@ -27,6 +29,7 @@ impl Settings {
             connect_timeout: config.timeouts.connect.0,
             queue_timeout: config.timeouts.queue.0,
             idle_timeout: config.timeouts.idle.0,
+            silence_limit: SILENCE_LIMIT,
             retries: config.retries as usize,
             max_queue: config.max_queue as usize,
             logs_access: config.log.access,

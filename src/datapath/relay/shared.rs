@@ -1,12 +1,13 @@
 //! What the relay's threads have in common.
 
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
 use rustix::event::{EventfdFlags, eventfd};
+use socket2::Socket;
 
 use super::client::ClientSocket;
 use super::counters::Counters;
@@ -18,10 +19,14 @@ use crate::pool::{Eviction, Heartbeat, Pool, Target};
 use crate::sync::lock;
 
 pub(super) enum Command {
+    /// For the acceptor, from another thread that has emptied the backlog.
+    Receive(Socket, SocketAddr),
     Serve(ClientSocket, Arc<Target>),
     Configure(Settings),
     Evict(Eviction),
     ResetClients(Arc<VipRelease>),
+    /// Find out which clients are still there.
+    VerifyClients,
     Housekeeping,
 }
 
@@ -65,6 +70,12 @@ impl Mailbox {
             .expect("2^64 wake-ups are out of reach");
     }
 
+    /// A worker that is well reads its commands at once.
+    pub fn is_behind(&self) -> bool {
+        let is_routine = |command: &Command| matches!(command, Command::Housekeeping);
+        lock(&self.commands).iter().any(is_routine)
+    }
+
     pub fn take(&self) -> Vec<Command> {
         std::mem::take(&mut lock(&self.commands))
     }
@@ -72,6 +83,7 @@ impl Mailbox {
 
 pub(super) struct Shared {
     pub pool: Arc<Pool>,
+    pub listeners: Vec<Socket>,
     pub counters: Counters,
     pub descriptors: Descriptors,
     pub pipes: Pipes,

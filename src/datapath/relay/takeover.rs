@@ -11,7 +11,9 @@ use tracing::info;
 
 use crate::datapath::peer_clients::PeerClients;
 use crate::model::ClientConnection;
-use crate::net::{Segment, SegmentSender};
+use crate::net::conntrack::Conntrack;
+use crate::net::{LATE_ROUNDS_MS, Segment, SegmentSender};
+use crate::pool::Journal;
 
 /// A client answers a stray SYN-ACK at most every 500 ms, so a lost answer needs that long a wait.
 const ROUNDS_MS: [u64; 4] = [0, 550, 1100, 2200];
@@ -38,17 +40,21 @@ impl TakeoverResets {
         })
     }
 
-    pub(super) fn begin(&mut self, vips: &[IpAddr]) {
-        let clients = self.take_hanging(vips);
+    pub(super) fn begin(&mut self, vips: &[IpAddr], journal: &Journal) {
+        let clients = self.take_hanging(vips, journal);
         if !clients.is_empty() {
             self.running.spawn(reset_all(self.sender.clone(), clients));
         }
     }
 
     /// The clients that a takeover has left hanging. They count as reset.
-    pub(super) fn take_hanging(&mut self, vips: &[IpAddr]) -> Vec<ClientConnection> {
+    pub(super) fn take_hanging(
+        &mut self,
+        vips: &[IpAddr],
+        journal: &Journal,
+    ) -> Vec<ClientConnection> {
         self.cancel();
-        let clients = self.peers.take_over(vips);
+        let mut clients = self.peers.take_over(vips);
         if !clients.is_empty() {
             info!(
                 "resetting {} connections of the former holder",
@@ -56,6 +62,8 @@ impl TakeoverResets {
             );
             self.total += clients.len() as u64;
         }
+        // This node may itself be the former holder, after its link was down for a moment.
+        clients.extend(journal.abandoned_connections());
         clients
     }
 
@@ -66,22 +74,45 @@ impl TakeoverResets {
 
 async fn reset_all(sender: Arc<SegmentSender>, clients: Vec<ClientConnection>) {
     let start = Instant::now();
-    for offset in ROUNDS_MS {
+    let mut conntrack = None;
+    for offset in ROUNDS_MS.into_iter().chain(LATE_ROUNDS_MS) {
         sleep_until(start + Duration::from_millis(offset)).await;
+        // A strict firewall may have dropped the answers to the first round, and we can't tell.
+        let mut has_firewall = offset > 0 && Conntrack::is_in_use();
         for batch in clients.chunks(BATCH) {
-            let mut waits = 0;
-            for client in batch {
-                let is_full = || {
-                    sender
-                        .send(Segment::stray_syn_ack(client.service, client.client))
-                        .is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
-                };
-                while is_full() && waits < MOST_WAITS {
-                    waits += 1;
-                    sleep(FULL_BUFFER_WAIT).await;
-                }
+            has_firewall = has_firewall || send_all(&sender, batch).await == Sent::Forbidden;
+            if has_firewall {
+                conntrack = conntrack.or_else(|| Conntrack::open().ok());
+                // If the kernel refuses, the packets may still get through.
+                let _ = conntrack.as_ref().map(|table| table.assume(batch));
+                send_all(&sender, batch).await;
             }
             yield_now().await;
         }
     }
+}
+
+#[derive(PartialEq, Eq)]
+enum Sent {
+    AsFarAsPossible,
+    /// This host's firewall dropped some.
+    Forbidden,
+}
+
+async fn send_all(sender: &SegmentSender, batch: &[ClientConnection]) -> Sent {
+    let (mut outcome, mut waits) = (Sent::AsFarAsPossible, 0);
+    for client in batch {
+        let segment = Segment::stray_syn_ack(client.service, client.client);
+        while let Err(error) = sender.send(segment) {
+            if error.kind() == ErrorKind::PermissionDenied {
+                outcome = Sent::Forbidden;
+            }
+            if error.kind() != ErrorKind::WouldBlock || waits == MOST_WAITS {
+                break;
+            }
+            waits += 1;
+            sleep(FULL_BUFFER_WAIT).await;
+        }
+    }
+    outcome
 }

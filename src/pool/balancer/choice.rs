@@ -54,6 +54,20 @@ impl Balancer {
         choice
     }
 
+    /// Counts a witness's connection to `backend` as that of a regular client from now on.
+    pub fn promote(&mut self, client: IpAddr, backend: BackendId, now: Instant) {
+        self.connections += 1;
+        self.connections_peak = self.connections_peak.max(self.connections + self.adopted);
+        if let Some(member) = self.counted(Client::Regular(client), backend) {
+            member.load += 1;
+            member.count_connection();
+        }
+        // Its backend was chosen without regard to an entry that it may have.
+        if self.table.get(client, now).is_none() {
+            self.follow(client, backend, now);
+        }
+    }
+
     /// Chooses a backend that is not among those `tried`. While an attempt on `pending` may yet
     /// succeed, a last resort is no rival for a regular backend.
     pub fn choose_another(

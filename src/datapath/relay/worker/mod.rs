@@ -1,5 +1,7 @@
 //! One relay thread: an epoll loop over its share of the connections.
 
+mod upkeep;
+
 use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
@@ -11,7 +13,6 @@ use rustix::event::Timespec;
 use rustix::event::epoll::{self, CreateFlags, Event, EventFlags};
 use rustix::io::Errno;
 use slab::Slab;
-use socket2::Socket;
 
 use super::acceptor::Acceptor;
 use super::client::ClientSocket;
@@ -22,6 +23,7 @@ use super::flow::SCRATCH_BYTES;
 use super::settings::Settings;
 use super::shared::{Command, Mailbox, Shared, VipRelease};
 use crate::pool::{Cause, Client, Eviction, Target};
+use upkeep::Upkeep;
 
 const EVENTS_PER_TURN: usize = 256;
 
@@ -34,18 +36,12 @@ pub(super) struct Worker {
     timers: BTreeSet<(Instant, usize)>,
     /// Slots with more to move than one turn allows.
     unfinished: Vec<usize>,
-    /// Slots filled since the last housekeeping.
-    recent: Vec<usize>,
+    upkeep: Upkeep,
     scratch: Vec<u8>,
 }
 
 impl Worker {
-    pub fn new(
-        index: usize,
-        shared: Arc<Shared>,
-        settings: Settings,
-        listeners: Option<Vec<Socket>>,
-    ) -> io::Result<Self> {
+    pub fn new(index: usize, shared: Arc<Shared>, settings: Settings) -> io::Result<Self> {
         let epoll = epoll::create(CreateFlags::CLOEXEC)?;
         let (waker, events) = (
             &shared.workers[index].waker,
@@ -60,14 +56,12 @@ impl Worker {
         };
         Ok(Self {
             index,
-            acceptor: listeners
-                .map(|sockets| Acceptor::new(sockets, &context))
-                .transpose()?,
+            acceptor: (index == 0).then(|| Acceptor::new(&context)).transpose()?,
             context,
             connections: Slab::new(),
             timers: BTreeSet::new(),
             unfinished: Vec::new(),
-            recent: Vec::new(),
+            upkeep: Upkeep::default(),
             scratch: vec![0; SCRATCH_BYTES],
         })
     }
@@ -166,7 +160,7 @@ impl Worker {
             .register(&client.side.socket, slot, Leg::CLIENT);
         let connection = Connection::new(client, slot, target, &self.context);
         self.connections.insert(Box::new(connection));
-        self.recent.push(slot);
+        self.upkeep.unsettled.push(slot);
         match registered {
             Ok(()) => self.advance(slot),
             Err(_) => self.end(slot, Ending::Rejected(Rejection::OutOfResources)),
@@ -211,10 +205,14 @@ impl Worker {
 
     fn execute(&mut self, command: Command) {
         match command {
+            Command::Receive(socket, address) => {
+                self.use_acceptor(|acceptor, context| acceptor.receive(socket, address, context));
+            }
             Command::Serve(client, target) => self.serve(client, target),
             Command::Configure(settings) => self.context.settings = settings,
             Command::Evict(eviction) => self.evict(&eviction),
             Command::ResetClients(release) => self.reset_clients(&release),
+            Command::VerifyClients => self.verify_clients(),
             Command::Housekeeping => self.do_housekeeping(),
         }
     }
@@ -247,25 +245,5 @@ impl Worker {
             }
         }
         self.end_where(Ending::VipMoved, |one| one.client.dialled(vips).is_some());
-    }
-
-    fn do_housekeeping(&mut self) {
-        self.mailbox().heartbeat.beat();
-
-        let connections = &mut self.connections;
-        self.recent.retain(|slot| {
-            connections
-                .get_mut(*slot)
-                .is_some_and(|one| !one.enable_keepalive())
-        });
-        self.recent.sort_unstable();
-        self.recent.dedup();
-        self.recent.shrink_to_fit();
-
-        if let Some(limit) = self.context.settings.idle_timeout {
-            let now = self.context.now;
-            let is_idle = |one: &Connection| one.last_active().is_some_and(|at| now >= at + limit);
-            self.end_where(Ending::Idle, is_idle);
-        }
     }
 }
