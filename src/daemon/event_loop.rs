@@ -183,7 +183,11 @@ impl Daemon {
         // The new config proves itself before the old one lets go.
         let outcome = contents.and_then(|(loaded, secrets)| {
             let candidate = self.reloader.consider(loaded, &running, &self.identity)?;
+            let switch = self.prepare_ingress(&candidate.config)?;
             self.channel.configure(&candidate.config, secrets)?;
+            switch
+                .into_iter()
+                .for_each(|switch| self.switch_ingress(switch));
             Ok(candidate)
         });
         let config = match outcome {

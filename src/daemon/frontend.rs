@@ -1,7 +1,7 @@
 //! One port on the VIP: its pool, and the data paths that serve it.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use tokio::sync::{mpsc, oneshot};
@@ -15,6 +15,7 @@ use crate::datapath::relay::{self, Listeners, OwnAddresses, Relay, TakeoverReset
 use crate::health::Observer;
 use crate::model::{CheckReport, FrontendStatus, PeerStatus};
 use crate::pool::{self, Overrides, Pool};
+use crate::sync::lock;
 
 pub(super) struct Frontend {
     pub pool: Arc<Pool>,
@@ -22,14 +23,14 @@ pub(super) struct Frontend {
     pub direct: Direct,
     pub replication: Replication,
     clock: PoolClock,
-    own: OwnAddresses,
+    own: Arc<Mutex<OwnAddresses>>,
 }
 
 /// Passes health checks to a pool.
 #[derive(Clone)]
 pub(super) struct CheckObserver {
     pool: Arc<Pool>,
-    own: OwnAddresses,
+    own: Arc<Mutex<OwnAddresses>>,
 }
 
 impl Frontend {
@@ -60,16 +61,22 @@ impl Frontend {
             direct,
             replication: Replication::new(pool.clone()),
             pool,
-            own,
+            own: Arc::new(Mutex::new(own)),
         })
     }
 
     pub fn reconfigure(&mut self, config: &Config, direct: direct::Settings) {
         let settings = pool::Settings::for_api(config);
-        let looping = looping(&settings, &self.own);
+        let looping = looping(&settings, &lock(&self.own));
         self.pool.reconfigure(&settings, &looping, Instant::now());
         self.relay.reconfigure(&relay::Settings::for_api(config));
         self.direct.reconfigure(direct);
+    }
+
+    pub fn listen(&self, listeners: Listeners) {
+        let own = listeners.own.clone();
+        self.relay.listen(listeners);
+        *lock(&self.own) = own;
     }
 
     pub fn check_observer(&self) -> CheckObserver {
@@ -171,6 +178,6 @@ impl Observer for CheckObserver {
     }
 
     fn is_own_address(&self, address: SocketAddr) -> bool {
-        self.own.contains(address)
+        lock(&self.own).contains(address)
     }
 }

@@ -13,6 +13,7 @@ mod event_loop;
 mod file_writer;
 mod frontend;
 mod identity;
+mod ingress;
 mod notify;
 mod outlook;
 mod peer_events;

@@ -15,10 +15,10 @@ use super::reload::Reloader;
 use super::signals::Signals;
 use super::state::Daemon;
 use super::state_file::StateFile;
-use super::{Options, config_drift, identity};
+use super::{Options, config_drift, identity, ingress};
 use crate::admin;
 use crate::datapath::direct;
-use crate::datapath::relay::{Ingress, Listeners, TproxyTable};
+use crate::datapath::relay::{Listeners, TproxyTable};
 use crate::health::{self, Prober};
 use crate::net::{self, Interception};
 use crate::vip::{Instance, Service};
@@ -46,11 +46,7 @@ pub(super) fn start(
 
     let reservation = identity::reserve(&config.vip_addresses())?;
     let admin_listeners = admin::Listeners::bind(&config)?;
-    let ingress = match config.intercepts_on(&net::local_addresses()?) {
-        true => Ingress::Transparent,
-        false => Ingress::Port,
-    };
-    let listeners = Listeners::open(&config, ingress)?;
+    let listeners = Listeners::open(&config, ingress::wanted(&config, &identity)?)?;
     let transparent = listeners.transparent_addresses();
     let state_file = StateFile::beside(&config.admin.socket);
     let link_name = interface
@@ -75,14 +71,7 @@ pub(super) fn start(
     let (request_sender, requests) = mpsc::channel(REQUEST_QUEUE);
 
     // From here on the host changes.
-    let tproxy = match ingress {
-        Ingress::Transparent => Some(TproxyTable::start(
-            &config.vip_addresses(),
-            config.port,
-            &transparent,
-        )?),
-        Ingress::Port => None,
-    };
+    let tproxy = ingress::intercept(&config, &transparent)?;
     if tproxy.is_none() && interface.is_some() {
         // A table that a crash left is inert, and a kernel without nftables has none.
         let _ = Interception::remove_leftovers(&config.vip_addresses());

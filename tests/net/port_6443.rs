@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::io::ErrorKind;
-use std::net::SocketAddr;
+use std::net::{SocketAddr, TcpListener};
 use std::time::Duration;
 
-use lab::{Client, Cluster, ClusterBuilder, Node, PATIENCE, eventually};
+use lab::{Apiserver, Client, Cluster, ClusterBuilder, Node, PATIENCE, eventually};
 
 use super::interception::{FIREWALL, PORT, pod_behind};
+use crate::direct::support::configure_all;
 
 fn cluster(size: u8) -> ClusterBuilder {
     Cluster::builder(size).yaml("port: 6443")
@@ -96,5 +97,51 @@ fn an_idle_watch_is_reset_after_a_takeover() {
         eventually("the successor serves", || {
             cluster.client().backend(cluster.service).is_ok()
         });
+    }
+}
+
+#[test]
+fn a_reload_of_the_backends_frees_the_port_and_takes_it_back() {
+    let elsewhere = "backends: [{name: far, address: 192.0.2.50}]";
+    let here = "backends: [{name: far, address: 192.0.2.50}, {name: cp1, address: 192.0.2.11}]";
+    for forwarding in ["relay", "direct"] {
+        let cluster = cluster(1).without_apiservers().yaml(elsewhere).yaml(&format!(
+            "{{forwarding: {forwarding}, sticky: {{enabled: false}}, healthCheck: {{interval: 100ms}}}}"
+        ));
+        let cluster = cluster.build();
+        let (node, _far) = (&cluster.nodes[0], Apiserver::start(&cluster.client_host));
+        let reload = |yaml| configure_all(&cluster, yaml);
+        let serves = |name: &str| {
+            eventually(&format!("{name} serves the VIP"), || {
+                (cluster.client().backend(cluster.service)).is_ok_and(|backend| backend == name)
+            });
+        };
+        let is_intercepting = || node.host.nft("list tables").contains("inet kubeha_lb");
+        node.start();
+        serves("client");
+        let mut watches = vec![cluster.client().watch(cluster.service).unwrap()];
+
+        reload(here);
+        eventually("the port is free", || {
+            node.host
+                .run(|| TcpListener::bind(("0.0.0.0", PORT)))
+                .is_ok()
+        });
+        let apiserver = Apiserver::start(&node.host);
+        eventually("both are usable", || {
+            node.status().backends.iter().all(|one| one.is_usable())
+        });
+        serves("cp1");
+
+        reload(elsewhere);
+        assert!(is_intercepting());
+        serves("client");
+        watches.push(cluster.client().watch(cluster.service).unwrap());
+
+        apiserver.kill();
+        reload("backends: [{name: far, address: 192.0.2.50, weight: 2}]");
+        assert!(!is_intercepting());
+        serves("client");
+        assert!(watches.iter_mut().all(lab::Watch::echoes));
     }
 }

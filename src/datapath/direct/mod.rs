@@ -89,6 +89,14 @@ impl Direct {
         }
     }
 
+    /// Replaces what [`Self::start`] was given, or calls it now if there are rules already.
+    pub fn before_rules(&mut self, prepare: impl FnOnce() + 'static) {
+        match &mut self.before_start {
+            Some(pending) => *pending = Box::new(prepare),
+            None => prepare(),
+        }
+    }
+
     pub fn reconfigure(&mut self, settings: Settings) {
         self.settings = settings;
         match self.mailbox.get() {

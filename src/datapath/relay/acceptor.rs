@@ -19,6 +19,7 @@ use super::listeners::BACKLOG;
 use super::shared::Command;
 use crate::datapath::access_log::Served;
 use crate::pool::{Choice, Client, Target};
+use crate::sync::lock;
 
 /// The most clients accepted before open connections get their turn.
 const BURST: usize = 64;
@@ -43,10 +44,7 @@ pub(super) struct Acceptor {
 
 impl Acceptor {
     pub fn new(context: &Context) -> io::Result<Self> {
-        for listener in &context.shared.listeners {
-            let token = EventData::from(Token::Listener);
-            epoll::add(&context.epoll, listener, token, EventFlags::IN)?;
-        }
+        register(&context.shared.listeners(), context)?;
         Ok(Self {
             busy_turns: 0,
             paused_until: None,
@@ -93,9 +91,20 @@ impl Acceptor {
         self.accept(BACKLOG as usize, context);
     }
 
+    /// Takes in the clients that wait at the present listeners, and closes those.
+    pub fn listen(&mut self, listeners: Vec<Socket>, context: &Context) {
+        if let Err(error) = register(&listeners, context) {
+            return tracing::error!(
+                "cannot use the relay's new listeners: {error}; restart this node"
+            );
+        }
+        self.accept(BACKLOG as usize, context);
+        *lock(&context.shared.listeners) = listeners.into();
+    }
+
     fn accept(&mut self, burst: usize, context: &Context) {
         self.releasing.take_if(|(_, end)| *end <= context.now);
-        for listener in &context.shared.listeners {
+        for listener in context.shared.listeners().iter() {
             for _ in 0..burst {
                 match backlog::accept(listener) {
                     Ok(Some((socket, address))) => self.receive(socket, address, context),
@@ -118,7 +127,7 @@ impl Acceptor {
     }
 
     fn listen_for(&self, events: EventFlags, context: &Context) {
-        for listener in &context.shared.listeners {
+        for listener in context.shared.listeners().iter() {
             epoll::modify(&context.epoll, listener, Token::Listener.into(), events)
                 .expect("the listener was registered at the start");
         }
@@ -213,6 +222,14 @@ impl Acceptor {
         counters.queued.store(length, SeqCst);
         counters.queued_peak.fetch_max(length, Relaxed);
     }
+}
+
+fn register(listeners: &[Socket], context: &Context) -> io::Result<()> {
+    for listener in listeners {
+        let token = EventData::from(Token::Listener);
+        epoll::add(&context.epoll, listener, token, EventFlags::IN)?;
+    }
+    Ok(())
 }
 
 fn close(client: ClientSocket, ending: Ending, context: &Context) {

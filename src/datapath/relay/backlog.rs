@@ -25,7 +25,7 @@ pub(super) fn accept(listener: &Socket) -> Result<Option<(Socket, SocketAddr)>, 
 /// Resets the clients of `vips` in place of an acceptor that is stuck, and takes no lock of the
 /// pool's, which may be the cause.
 pub(super) fn reset(vips: &[IpAddr], shared: &Shared) {
-    for listener in &shared.listeners {
+    for listener in shared.listeners().iter() {
         let waiting = (0..BACKLOG).map_while(|_| accept(listener).ok());
         for (socket, address) in waiting.flatten() {
             let dialled = socket.local_addr().ok().and_then(|one| one.as_socket());

@@ -28,8 +28,8 @@ mod tproxy;
 mod worker;
 
 use std::net::IpAddr;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
 use std::thread;
 
 use anyhow::Context as _;
@@ -97,6 +97,11 @@ impl Relay {
         self.shared.broadcast(|| Command::VerifyClients);
     }
 
+    /// Accepts from `listeners` in place of the present ones.
+    pub fn listen(&self, listeners: Listeners) {
+        self.shared.workers[0].send(Command::Listen(listeners.sockets));
+    }
+
     pub fn reconfigure(&self, settings: &Settings) {
         self.shared
             .broadcast(|| Command::Configure(settings.clone()));
@@ -113,7 +118,7 @@ fn spawn(
     let shared = Arc::new(Shared {
         workers: mailboxes.collect::<Result<_, _>>()?,
         pool,
-        listeners: listeners.sockets,
+        listeners: Mutex::new(listeners.sockets.into()),
         counters: Default::default(),
         descriptors: Default::default(),
         pipes: Default::default(),

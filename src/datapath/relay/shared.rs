@@ -22,6 +22,7 @@ pub(super) enum Command {
     /// For the acceptor, from another thread that has emptied the backlog.
     Receive(Socket, SocketAddr),
     Serve(ClientSocket, Arc<Target>),
+    Listen(Vec<Socket>),
     Configure(Settings),
     Evict(Eviction),
     ResetClients(Arc<VipRelease>),
@@ -83,7 +84,7 @@ impl Mailbox {
 
 pub(super) struct Shared {
     pub pool: Arc<Pool>,
-    pub listeners: Vec<Socket>,
+    pub listeners: Mutex<Arc<[Socket]>>,
     pub counters: Counters,
     pub descriptors: Descriptors,
     pub pipes: Pipes,
@@ -92,6 +93,10 @@ pub(super) struct Shared {
 }
 
 impl Shared {
+    pub fn listeners(&self) -> Arc<[Socket]> {
+        lock(&self.listeners).clone()
+    }
+
     pub fn broadcast(&self, command: impl Fn() -> Command) {
         self.workers
             .iter()

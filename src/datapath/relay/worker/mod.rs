@@ -209,6 +209,9 @@ impl Worker {
                 self.use_acceptor(|acceptor, context| acceptor.receive(socket, address, context));
             }
             Command::Serve(client, target) => self.serve(client, target),
+            Command::Listen(listeners) => {
+                self.use_acceptor(|acceptor, context| acceptor.listen(listeners, context));
+            }
             Command::Configure(settings) => self.context.settings = settings,
             Command::Evict(eviction) => self.evict(&eviction),
             Command::ResetClients(release) => self.reset_clients(&release),
