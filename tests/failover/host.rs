@@ -3,7 +3,7 @@
 use std::net::{IpAddr, UdpSocket};
 
 use kubeha_lb::model::{AlarmKind, Role};
-use lab::{Cluster, Host, Node, VIP, VIP6, eventually};
+use lab::{Cluster, Host, Node, Signal, VIP, VIP6, eventually};
 
 use super::support::*;
 use crate::direct::support::wait_until_direct;
@@ -95,6 +95,14 @@ fn the_vip_follows_the_address_through_a_rename_and_onto_a_bridge() {
                 host.mac().replacen("02", "0a", 1)
             )
         });
+        for host in cluster.nodes.iter().map(|node| &node.host) {
+            eventually("no rule has the former MAC", || {
+                let (rules, former) =
+                    (host.nft("list ruleset"), host.mac().replacen("02", "06", 1));
+                !rules.contains(&former)
+                    && rules.contains("ether daddr") == (forwarding == "direct")
+            });
+        }
     }
 }
 
@@ -113,17 +121,19 @@ fn an_address_that_is_added_again_at_once_stays_ahead_of_the_vips() {
         let (node, host) = (&cluster.nodes[0], &cluster.nodes[0].host);
         host.sysctl("ipv4/conf/all/promote_secondaries", promotes);
         host.sysctl("ipv4/conf/eth0/promote_secondaries", promotes);
-        // Too quick for the daemon to see the address gone.
-        node.process().signal(lab::Signal::STOP);
-        host.ip("address delete 192.0.2.11/24 dev eth0\naddress add 192.0.2.11/24 dev eth0");
-        node.process().signal(lab::Signal::CONT);
-        eventually("the node's address is the first of three", || {
-            let listing = host.exec("ip", &["-4", "-oneline", "address", "show", "eth0"]);
-            let lines: Vec<_> = listing.lines().collect();
-            lines.len() == 3 && lines[0].contains("192.0.2.11/24")
-        });
-        assert_eq!(source_toward(host, "192.0.2.102"), host.address());
-        serves(&cluster);
+        // First too quick for the daemon to see the address gone, and then in a race with it.
+        for signal in [Signal::STOP, Signal::CONT] {
+            node.process().signal(signal);
+            host.ip("address delete 192.0.2.11/24 dev eth0\naddress add 192.0.2.11/24 dev eth0");
+            node.process().signal(Signal::CONT);
+            eventually("the node's address is the first of three", || {
+                let listing = host.exec("ip", &["-4", "-oneline", "address", "show", "eth0"]);
+                let lines: Vec<_> = listing.lines().collect();
+                lines.len() == 3 && lines[0].contains("192.0.2.11/24")
+            });
+            assert_eq!(source_toward(host, "192.0.2.102"), host.address());
+            serves(&cluster);
+        }
     }
 }
 

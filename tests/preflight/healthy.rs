@@ -80,9 +80,12 @@ fn a_copy_of_the_vip_on_loopback_is_not_taken_for_ours() {
     let cluster = hosts(1);
     let host = &cluster.nodes[0].host;
     host.ip("address add 192.0.2.100/32 dev lo");
-    let findings = Preflight::on(&cluster).run();
-    assert!(
-        !format!("{findings:?}").contains("has the VIP"),
-        "{findings:?}"
-    );
+    let with_arp_ignore = |value| {
+        let preflight = Preflight::on(&cluster).file("proc/sys/net/ipv4/conf/eth0/arp_ignore", "0");
+        preflight
+            .file("proc/sys/net/ipv4/conf/all/arp_ignore", value)
+            .run()
+    };
+    with_arp_ignore("1").none();
+    with_arp_ignore("0").only("warning[vip-in-use]", &["answers ARP", "strictARP"]);
 }

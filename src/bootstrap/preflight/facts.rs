@@ -162,6 +162,11 @@ pub const IPV6_FORWARDING: &str = "net/ipv6/conf/all/forwarding";
 pub const IPV4_BRIDGING: &str = "net/bridge/bridge-nf-call-iptables";
 pub const IPV6_BRIDGING: &str = "net/bridge/bridge-nf-call-ip6tables";
 
+/// The higher of the two applies.
+pub fn arp_switches(link: &Link) -> [String; 2] {
+    ["all", &link.name].map(|name| format!("net/ipv4/conf/{name}/arp_ignore"))
+}
+
 pub fn ipv6_switch(link: &Link) -> String {
     format!("net/ipv6/conf/{}/disable_ipv6", link.name)
 }

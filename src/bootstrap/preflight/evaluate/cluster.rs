@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use super::preparation::cloud_of;
-use crate::bootstrap::preflight::facts::{Capture, Daemon, Facts, Peer, VrrpProbe};
+use crate::bootstrap::preflight::facts::{Capture, Daemon, Facts, Peer, VrrpProbe, arp_switches};
 use crate::bootstrap::preflight::{Check, Diagnostic, Severity};
 use crate::config::{Config, Period};
 use crate::net::{Advert, Auth};
@@ -11,6 +11,7 @@ use crate::peers::{Failure, Probed};
 
 /// etcd complains of more than this.
 const MOST_SKEW_SECONDS: f64 = 1.0;
+const IGNORE_ARP: &str = "set net.ipv4.conf.all.arp_ignore to 1, as kube-proxy's strictARP does";
 const ALLOW_VRRP: &str = "allow IP protocol 112 between the nodes, in each host's firewall \
                           and in any security group";
 
@@ -95,9 +96,36 @@ fn holders(
     if nodes.len() > 1 {
         diagnostics.push(Check::VipInUse.error(
             format!("the VIP {vip} is on {} at once", nodes.join(" and ")),
-            format!("remove it where it was added by hand or left behind, and {ALLOW_VRRP}"),
+            format!(
+                "remove it where it was added by hand or left behind, and {ALLOW_VRRP}; \
+                 where it belongs on `lo` or `kube-ipvs0`, {IGNORE_ARP}"
+            ),
         ));
     }
+    if answers_for_copy(facts, vip) {
+        diagnostics.push(Check::VipInUse.warning(
+            format!("the VIP {vip} is on another interface too, so this host answers ARP for it even as a backup"),
+            IGNORE_ARP,
+        ));
+    }
+}
+
+/// IPv6 answers only for the addresses of the interface that was asked.
+fn answers_for_copy(facts: &Facts, vip: IpAddr) -> bool {
+    let Some(Ok(link)) = &facts.link else {
+        return false;
+    };
+    let is_off = |switch| {
+        facts
+            .host
+            .sysctls
+            .get(switch)
+            .is_some_and(|value| value == "0")
+    };
+    let mut copies = facts.addresses.iter().filter(|own| own.ip == vip);
+    vip.is_ipv4()
+        && copies.any(|copy| !copy.is_held_on(link))
+        && arp_switches(link).iter().all(is_off)
 }
 
 fn is_for_our_vip(config: &Config, advert: &Advert) -> bool {

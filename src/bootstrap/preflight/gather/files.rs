@@ -47,6 +47,7 @@ pub fn read(config: &Config, root: &Root, link: Option<&Link>) -> HostFiles {
     ]
     .map(String::from);
     let sysctls = (sysctls.into_iter().chain(link.map(ipv6_switch)))
+        .chain(link.into_iter().flat_map(arp_switches))
         .map(|name| (file(&format!("/proc/sys/{name}")), name))
         .filter_map(|(value, name)| (!value.is_empty()).then_some((name, value)));
     let runtimes = RUNTIMES
