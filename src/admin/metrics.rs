@@ -13,7 +13,7 @@ use super::verdict::{Judgement, Verdict, seconds_since_1970};
 use super::words::{self, BACKEND_STATES};
 use crate::model::{
     AlarmKind, BackendStatus, Channel, Forwarding, ForwardingStatus, FrontendStatus, Health,
-    Histogram, PathCause, PeerStatus, Role, Status, VipStatus,
+    Histogram, PathCause, PeerStatus, Role, Status, Trouble, VipStatus,
 };
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
@@ -231,6 +231,11 @@ fn backend(out: &mut Series, backend: &BackendStatus) {
             backend.retries,
         ),
         (
+            "kubeha_backend_clients_moved_total",
+            "Clients that were sent elsewhere, because their connections to the backend kept failing.",
+            backend.clients_moved,
+        ),
+        (
             "kubeha_backend_downs_total",
             "Times that the backend stopped being ready.",
             check.times_down,
@@ -252,6 +257,12 @@ fn backend(out: &mut Series, backend: &BackendStatus) {
             "Bytes passed. Those of direct connections are estimates.",
             bytes,
         );
+    }
+    for trouble in Trouble::ALL {
+        let help = "Whether the backend fails clients in this way, taken out or not.";
+        let is_current = backend.trouble == Some(trouble);
+        out.and(&[("cause", trouble.label())])
+            .flag("kubeha_backend_trouble", help, is_current);
     }
     let name = "kubeha_backend_connect_errors_total";
     let help = "Failed connects to the backend, by reason.";

@@ -7,7 +7,7 @@ use super::verdict::{Holder, Judgement, Verdict};
 use super::words;
 use crate::model::{
     AdminState, Alarm, BackendStatus, Channel, Forwarding, Health, PeerStatus, Role, Status,
-    VipStatus,
+    Trouble, VipStatus,
 };
 
 /// A smaller difference between clocks is not worth a mention.
@@ -230,6 +230,8 @@ fn backend_row<'a>(status: &Status, backend: &'a BackendStatus, now: i64) -> Bac
         .certificate_expiry
         .map(|expiry| expiry.saturating_sub(now));
     match seconds_left {
+        // The reason says so already.
+        _ if backend.check.reason == Trouble::CertificateExpired.cause_and_fix() => {}
         Some(..=0) => notes.push("its certificate has expired".into()),
         Some(left) if left < NOTABLE_CERTIFICATE_DAYS * 86_400 => {
             notes.push(format!(
@@ -243,7 +245,11 @@ fn backend_row<'a>(status: &Status, backend: &'a BackendStatus, now: i64) -> Bac
     BackendRow {
         backend,
         tone: match (backend.admin_state, backend.health) {
-            (AdminState::Enabled, Health::Ready) if backend.weight == 0 => Tone::Warn,
+            (AdminState::Enabled, Health::Ready)
+                if backend.weight == 0 || backend.trouble.is_some() =>
+            {
+                Tone::Warn
+            }
             (AdminState::Enabled, Health::Ready) => Tone::Good,
             (AdminState::Enabled, Health::Unchecked) => Tone::Plain,
             (AdminState::Enabled, Health::NotReady | Health::Silent) => Tone::Bad,

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::Serialize;
 
 use super::words::{self, counted};
-use crate::model::{AdminState, AlarmKind, BackendStatus, Channel, Health, Role, Status};
+use crate::model::{AdminState, AlarmKind, BackendStatus, Channel, Health, Role, Status, Trouble};
 
 /// Keeps the summary of a large pool to a line or two.
 const MOST_NAMES: usize = 5;
@@ -81,7 +81,9 @@ impl Judgement {
         .flatten()
         .collect();
 
-        let can_serve = (backends.iter()).any(|one| one.is_usable() && !has_expired(&one));
+        let can_serve = backends.iter().any(|one| {
+            one.is_usable() && !has_expired(&one) && !one.trouble.is_some_and(Trouble::is_total)
+        });
         let verdict = if !status.live || !can_serve || holder == Some(Holder::Nobody) {
             Verdict::Failing
         } else if out.is_empty() && problems.is_empty() {
@@ -109,6 +111,9 @@ fn why_out(backend: &BackendStatus) -> Option<String> {
     let why = match (backend.admin_state, backend.health) {
         _ if backend.is_usable() => return None,
         (AdminState::Enabled, Health::Ready) => "weight 0",
+        (AdminState::Enabled, Health::NotReady) if let Some(trouble) = backend.trouble => {
+            trouble.label()
+        }
         _ => words::backend_state(backend),
     };
     Some(format!("{}: {why}", backend.name))

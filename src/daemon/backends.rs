@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 use tracing::info;
 
 use super::state::Daemon;
-use crate::model::{Channel, PeerStatus};
+use crate::model::{Channel, Forwarding, PeerStatus, Role};
 use crate::peers::Message;
-use crate::pool::Listing;
+use crate::pool::{Listing, Surroundings};
 
 /// By then the peers that are running have connected.
 const SETTLING: Duration = Duration::from_secs(3);
@@ -18,6 +18,14 @@ impl Daemon {
         let mut peers = self.channel.statuses(&self.config());
         peers.retain(|peer| peer.channel != Channel::Off);
         self.end_stale_overrides(&peers);
+        let is_direct = self.api.direct.status().path == Forwarding::Direct;
+        let views = |peer: PeerStatus| Some((peer.address, peer.view?.backends));
+        let surroundings = Surroundings {
+            peers: peers.into_iter().filter_map(views).collect(),
+            steers: is_direct && self.role() == Some(Role::Holder),
+        };
+        self.api.pool.set_surroundings(surroundings, Instant::now());
+        self.api.troubles.log();
     }
 
     fn end_stale_overrides(&mut self, peers: &[PeerStatus]) {

@@ -4,16 +4,17 @@ use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 
 use super::pool_clock::PoolClock;
 use super::replication::Replication;
+use super::troubles::Troubles;
 use crate::config::{Backend, Config};
 use crate::datapath::DataPath;
 use crate::datapath::direct::{self, Direct, Outgoing};
 use crate::datapath::relay::{self, Listeners, OwnAddresses, Relay, TakeoverResets};
 use crate::health::Observer;
-use crate::model::{CheckReport, FrontendStatus, PeerStatus};
+use crate::model::{CheckReport, Finding, FrontendStatus, PeerStatus};
 use crate::pool::{self, Overrides, Pool};
 use crate::sync::lock;
 
@@ -22,6 +23,7 @@ pub(super) struct Frontend {
     pub relay: Relay,
     pub direct: Direct,
     pub replication: Replication,
+    pub troubles: Troubles,
     clock: PoolClock,
     own: Arc<Mutex<OwnAddresses>>,
 }
@@ -31,6 +33,7 @@ pub(super) struct Frontend {
 pub(super) struct CheckObserver {
     pool: Arc<Pool>,
     own: Arc<Mutex<OwnAddresses>>,
+    credentials: watch::Sender<Vec<String>>,
 }
 
 impl Frontend {
@@ -60,6 +63,7 @@ impl Frontend {
             relay,
             direct,
             replication: Replication::new(pool.clone()),
+            troubles: Troubles::new(pool.clone()),
             pool,
             own: Arc::new(Mutex::new(own)),
         })
@@ -82,6 +86,7 @@ impl Frontend {
     pub fn check_observer(&self) -> CheckObserver {
         CheckObserver {
             pool: self.pool.clone(),
+            credentials: self.troubles.credentials.clone(),
             own: self.own.clone(),
         }
     }
@@ -175,6 +180,18 @@ fn looping(settings: &pool::Settings, own: &OwnAddresses) -> Vec<SocketAddr> {
 impl Observer for CheckObserver {
     fn report(&self, backend: &Backend, report: CheckReport) {
         self.pool.report(backend, report, Instant::now());
+    }
+
+    fn report_trial(&self, backend: &Backend, finding: Finding) {
+        self.pool.report_trial(backend, finding, Instant::now());
+    }
+
+    fn wants_trial(&self, backend: &Backend) -> bool {
+        (self.pool).decide(|balancer| balancer.take_trial_wish(backend))
+    }
+
+    fn report_credentials(&self, problems: &[String]) {
+        self.credentials.send_replace(problems.to_vec());
     }
 
     fn is_own_address(&self, address: SocketAddr) -> bool {

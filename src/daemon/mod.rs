@@ -28,6 +28,7 @@ mod state;
 mod state_file;
 mod status;
 mod step_down;
+mod troubles;
 mod waiting;
 
 use std::path::PathBuf;

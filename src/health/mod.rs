@@ -1,5 +1,6 @@
 //! Checks the backends, and reports what it concludes.
 
+mod findings;
 mod http;
 mod probe;
 mod renewal;
@@ -7,6 +8,8 @@ mod resolve;
 mod result;
 mod rise_fall;
 mod tls;
+mod trial;
+mod validity;
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
@@ -21,8 +24,8 @@ pub use http::MAX_REPLY_BYTES;
 pub use probe::Prober;
 pub use result::{CheckResult, Verdict};
 
-use crate::config::{Backend, Config, Endpoint};
-use crate::model::{CheckReport, Health};
+use crate::config::{Backend, CheckKind, Config, Endpoint};
+use crate::model::{CheckReport, Finding, Health};
 use renewal::Renewal;
 use resolve::Lookup;
 use rise_fall::RiseFall;
@@ -33,6 +36,11 @@ const CREDENTIALS_REFRESH: Duration = Duration::from_secs(2);
 /// Whoever acts on the checks.
 pub trait Observer: Clone + Send + Sync + 'static {
     fn report(&self, backend: &Backend, report: CheckReport);
+    fn report_trial(&self, backend: &Backend, finding: Finding);
+    /// Whether `backend` should be tried ahead of its turn.
+    fn wants_trial(&self, backend: &Backend) -> bool;
+    /// Takes what is wrong with the dates of the checks' own certificates, when that changes.
+    fn report_credentials(&self, problems: &[String]);
     /// Whether a connection to `address` would come straight back to the observer.
     fn is_own_address(&self, address: SocketAddr) -> bool;
 }
@@ -48,7 +56,7 @@ pub async fn run(
     let mut renewal = Renewal::default();
     let mut tasks = JoinSet::new();
     let mut running: HashMap<(String, Endpoint), AbortHandle> = HashMap::new();
-    let mut last_complaint = None;
+    let (mut last_complaint, mut out_of_date) = (None, Vec::new());
     loop {
         let config = configs.borrow_and_update().clone();
         let complaint = renewal
@@ -60,6 +68,12 @@ pub async fn run(
             warn!("health checks keep their earlier certificates: {error}");
         }
         last_complaint = complaint;
+        let problems = probers.borrow().tls.out_of_date(validity::wall_clock());
+        if problems != out_of_date {
+            problems.iter().for_each(|problem| warn!("{problem}"));
+            observer.report_credentials(&problems);
+            out_of_date = problems;
+        }
 
         let mut former = std::mem::take(&mut running);
         for backend in &config.backends {
@@ -91,16 +105,21 @@ async fn watch_backend(
     observer: impl Observer,
 ) {
     let lookups = watch::Sender::new(resolve::lookup(&backend.address).await);
+    let ready_at = watch::Sender::new(None);
     let checker = Checker {
         backend: &backend,
         rise_fall: RiseFall::new(Instant::now()),
         address: None,
+        ready_at: &ready_at,
+        certificate: None,
+        is_local: false,
         warned_unauthorized: false,
         was_inconclusive: false,
     };
-    // Side by side, so that slow DNS delays no check.
+    // Side by side, so that neither slow DNS nor a slow trial delays a check.
     tokio::select! {
         _ = resolve::follow(&backend, &lookups) => {}
+        _ = trial::run(&backend, probers.clone(), &ready_at, observer.clone()) => {}
         _ = checker.run(probers, &lookups, observer) => {}
     }
 }
@@ -109,6 +128,11 @@ struct Checker<'a> {
     backend: &'a Backend,
     rise_fall: RiseFall,
     address: Option<SocketAddr>,
+    /// Its address, while it passes its checks.
+    ready_at: &'a watch::Sender<Option<SocketAddr>>,
+    /// Absent until a check has seen one.
+    certificate: Option<Finding>,
+    is_local: bool,
     warned_unauthorized: bool,
     was_inconclusive: bool,
 }
@@ -128,7 +152,8 @@ impl Checker<'_> {
             let now = Instant::now();
             let result = self.rise_fall.allow_for_startup(result, now);
             let change = self.rise_fall.record(&result, &prober.settings, now);
-            observer.report(self.backend, self.rise_fall.report(self.address, now));
+            self.note_certificate(&result, prober.settings.kind);
+            self.report(&observer, now);
             self.log(change, &result);
 
             // A fixed rate, with no burst to make up for a delay.
@@ -170,6 +195,27 @@ impl Checker<'_> {
             );
         }
         result
+    }
+
+    fn note_certificate(&mut self, result: &CheckResult, kind: CheckKind) {
+        if let Some(validity) = result.validity() {
+            let met = validity.trouble_at(validity::wall_clock());
+            self.certificate = Some(findings::after_certificate(self.certificate, met));
+            self.is_local = result.is_local;
+        } else if kind == CheckKind::Tcp {
+            self.certificate = None;
+        }
+    }
+
+    fn report(&self, observer: &impl Observer, now: Instant) {
+        let report = CheckReport {
+            certificate: self.certificate.unwrap_or_default(),
+            is_local: self.is_local,
+            ..self.rise_fall.report(self.address, now)
+        };
+        let ready_at = self.address.filter(|_| report.health == Health::Ready);
+        observer.report(self.backend, report);
+        (self.ready_at).send_if_modified(|old| std::mem::replace(old, ready_at) != ready_at);
     }
 
     fn log(&mut self, change: Option<Health>, result: &CheckResult) {

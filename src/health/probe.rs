@@ -10,6 +10,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::time::{Instant, timeout_at};
 use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
 
 use super::tls::{Credentials, Tls};
 use super::{CheckResult, Verdict, http, resolve};
@@ -19,7 +20,7 @@ use crate::model::{Forwarding, WITNESS_MARK};
 pub struct Prober {
     pub(super) settings: HealthCheck,
     pub(super) credentials: Credentials,
-    tls: Tls,
+    pub(super) tls: Tls,
     mark: Option<u32>,
 }
 
@@ -105,6 +106,7 @@ impl Prober {
         }
         // Without this only the check's speed suffers.
         stream.set_nodelay(true).ok();
+        let is_local = (stream.local_addr()).is_ok_and(|local| local.ip() == address.ip());
 
         let name = server_name(endpoint, address);
         let handshake = TlsConnector::from(self.tls.client.clone()).connect(name.clone(), stream);
@@ -114,7 +116,7 @@ impl Prober {
             Err(_) => {
                 let reason = format!(
                     "it accepts connections but finished no TLS handshake within {limit}; \
-                     check whether the apiserver is frozen or starved"
+                     check whether the apiserver is frozen or starved, or large packets are lost"
                 );
                 return CheckResult::new(Verdict::Silent, "L6TOUT", reason);
             }
@@ -138,8 +140,23 @@ impl Prober {
         timeout_at(deadline, stream.shutdown()).await.ok();
         CheckResult {
             certificate,
+            is_local,
             ..result
         }
+    }
+
+    /// Connects as a check does, and judges nothing.
+    pub(super) async fn handshake(
+        &self,
+        endpoint: &Endpoint,
+        address: SocketAddr,
+    ) -> io::Result<TlsStream<TcpStream>> {
+        let stream = connect(address, self.mark).await?;
+        stream.set_nodelay(true)?;
+        let connector = TlsConnector::from(self.tls.client.clone());
+        connector
+            .connect(server_name(endpoint, address), stream)
+            .await
     }
 }
 

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use super::validity::Validity;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Verdict {
     Ready,
@@ -27,6 +29,8 @@ pub struct CheckResult {
     pub http_status: Option<u16>,
     /// The backend's own certificate, in DER.
     pub certificate: Option<Vec<u8>>,
+    /// The backend is on this host.
+    pub is_local: bool,
     pub duration: Duration,
 }
 
@@ -40,6 +44,7 @@ impl CheckResult {
             plain_http: false,
             http_status: None,
             certificate: None,
+            is_local: false,
             duration: Duration::ZERO,
         }
     }
@@ -59,8 +64,10 @@ impl CheckResult {
 
     /// When the certificate expires, in seconds since 1970.
     pub fn certificate_expiry(&self) -> Option<i64> {
-        let (_, certificate) =
-            x509_parser::parse_x509_certificate(self.certificate.as_ref()?).ok()?;
-        Some(certificate.validity().not_after.timestamp())
+        Some(self.validity()?.0.end)
+    }
+
+    pub(super) fn validity(&self) -> Option<Validity> {
+        Validity::of(self.certificate.as_ref()?)
     }
 }

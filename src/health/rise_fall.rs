@@ -119,6 +119,7 @@ impl RiseFall {
             health: self.health,
             answering: self.answering,
             check,
+            ..CheckReport::default()
         }
     }
 

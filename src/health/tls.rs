@@ -12,7 +12,9 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 
+use super::validity::Validity;
 use crate::config::HealthCheck;
+use crate::model::Trouble;
 
 const MAX_PEM_BYTES: usize = 1 << 20;
 /// Every apiserver's certificate has this name, though not always the address that we dial.
@@ -48,6 +50,8 @@ impl Credentials {
 pub(super) struct Tls {
     pub client: Arc<ClientConfig>,
     trust: Arc<Trust>,
+    own_dates: Option<Validity>,
+    ca_dates: Vec<Validity>,
 }
 
 impl Tls {
@@ -79,7 +83,41 @@ impl Tls {
         // A resumed session would hide a renewed certificate.
         client.resumption = Resumption::disabled();
         let client = Arc::new(client);
-        Ok(Self { client, trust })
+        Ok(Self {
+            client,
+            trust,
+            own_dates: dates(credentials.certificate.as_deref()).next(),
+            ca_dates: dates(credentials.ca.as_deref()).collect(),
+        })
+    }
+
+    /// What is wrong with the dates of `certFile` and `caFile` at `time`, and the fix.
+    pub fn out_of_date(&self, time: i64) -> Vec<String> {
+        let own = (self.own_dates.as_ref()).and_then(|dates| dates.trouble_at(time));
+        // While a CA is rotated, the file holds the old one beside the new.
+        let ca = self.ca_dates.iter().map(|dates| dates.trouble_at(time));
+        let files = [
+            (
+                "certFile",
+                own,
+                "apiservers refuse it and their readiness can't be read",
+            ),
+            (
+                "caFile",
+                ca.min().flatten(),
+                "clients that trust it refuse every apiserver",
+            ),
+        ];
+        let describe = |(setting, trouble, effect): (&str, Option<Trouble>, &str)| {
+            let (state, fix) = match trouble? {
+                Trouble::CertificateExpired => ("has expired", "renew it"),
+                _ => ("is not valid yet", "check this host's clock"),
+            };
+            Some(format!(
+                "`healthCheck.{setting}` {state}, so {effect}; {fix}"
+            ))
+        };
+        files.into_iter().filter_map(describe).collect()
     }
 
     /// Checks a finished handshake's chain against `caFile`, if there is one.
@@ -106,6 +144,11 @@ fn certificates(setting: &str, pem: &str) -> anyhow::Result<Vec<CertificateDer<'
          give a PEM file, which has a line -----BEGIN CERTIFICATE-----"
     );
     Ok(found)
+}
+
+fn dates(pem: Option<&str>) -> impl Iterator<Item = Validity> {
+    let found = CertificateDer::pem_slice_iter(pem.unwrap_or_default().as_bytes());
+    found.filter_map(|der| Validity::of(&der.ok()?))
 }
 
 fn roots(pem: &str) -> anyhow::Result<RootCertStore> {

@@ -5,6 +5,8 @@ use std::net::{IpAddr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
+use super::{Finding, Trouble};
+
 /// What the checks have concluded about a backend.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -116,6 +118,10 @@ pub struct BackendStatus {
     pub connect_errors: BTreeMap<String, u64>,
     /// Attempts here that were followed by one elsewhere.
     pub retries: u64,
+    /// How it fails clients. It is `not-ready` for that only while a better backend is ready.
+    pub trouble: Option<Trouble>,
+    /// Clients that were sent elsewhere, because their connections kept failing here.
+    pub clients_moved: u64,
     pub check: CheckStatus,
 }
 
@@ -164,6 +170,10 @@ pub struct CheckReport {
     pub health: Health,
     /// It talks to clients, ready or not. A refusal doesn't count.
     pub answering: bool,
+    /// It is on this host, so no network lies between.
+    pub is_local: bool,
+    /// What is wrong with the dates of its certificate.
+    pub certificate: Finding,
     pub check: CheckStatus,
 }
 

@@ -65,4 +65,10 @@ pub struct BackendView {
     pub health: Health,
     pub admin_state: AdminState,
     pub connections: u64,
+    /// The node's last trial was lost on its way there, or enough earlier ones were.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub doubts_large_packets: bool,
+    /// Enough were lost to be sure.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub loses_large_packets: bool,
 }

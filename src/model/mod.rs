@@ -6,6 +6,7 @@ mod cluster;
 mod forwarding;
 mod request;
 mod status;
+mod trouble;
 
 pub use advert::*;
 pub use backend::*;
@@ -13,3 +14,4 @@ pub use cluster::*;
 pub use forwarding::*;
 pub use request::*;
 pub use status::*;
+pub use trouble::*;

@@ -124,10 +124,12 @@ pub enum AlarmKind {
     RestartNeeded,
     NotifyFailed,
     DirectUnavailable,
+    BackendFailsClients,
+    CheckCertificate,
 }
 
 impl AlarmKind {
-    pub const ALL: [Self; 12] = [
+    pub const ALL: [Self; 14] = [
         Self::AdvertsBlocked,
         Self::AdvertsRejected,
         Self::VipConflict,
@@ -140,6 +142,8 @@ impl AlarmKind {
         Self::RestartNeeded,
         Self::NotifyFailed,
         Self::DirectUnavailable,
+        Self::BackendFailsClients,
+        Self::CheckCertificate,
     ];
 }
 

@@ -81,6 +81,10 @@ pub struct Entry {
     /// Not every event carries it.
     pub state: Option<TcpState>,
     pub server_closed_first: bool,
+    /// Either side has begun to close.
+    pub has_fin: bool,
+    /// The server has sent bytes that the client has not acknowledged.
+    pub awaits_client: bool,
     /// From the client and from the server. Only listings and the last event carry them.
     pub counters: Option<[Counters; 2]>,
 }
@@ -291,6 +295,8 @@ impl Entry {
             was_answered: status & status::SEEN_REPLY != 0,
             state,
             server_closed_first: server_flags & CLOSE_INIT != 0,
+            has_fin: (client_flags | server_flags) & CLOSE_INIT != 0,
+            awaits_client: server_flags & DATA_UNACKNOWLEDGED != 0,
             counters: counters(9).zip(counters(10)).map(Into::into), // COUNTERS_ORIG, COUNTERS_REPLY
         })
     }

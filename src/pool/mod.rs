@@ -20,7 +20,10 @@ use std::time::Instant;
 
 use tokio::sync::{Notify, watch};
 
-pub use balancer::{Balancer, Choice, Client, ConnectError, Method, Offer, Step};
+pub use balancer::{
+    Balancer, Choice, Client, Complaint, ConnectError, Failure, FailureKind, Method, Offer, Step,
+    Surroundings,
+};
 pub use eviction::{Cause, Eviction};
 pub use journal::Journal;
 pub use liveness::{HEARTBEAT, Heartbeat, Watchdog};
@@ -33,7 +36,7 @@ pub use target::{BackendId, Target, Traffic};
 
 use crate::config::Backend;
 use crate::model::{
-    BackendStatus, BackendView, Capacity, Changes, CheckReport, FrontendStatus, Override,
+    BackendStatus, BackendView, Capacity, Changes, CheckReport, Finding, FrontendStatus, Override,
     StickEntry,
 };
 use crate::sync::lock;
@@ -110,6 +113,15 @@ impl Pool {
         if has_changed {
             self.publish_change(&balancer);
         }
+    }
+
+    /// Takes in what the trials of `backend` have found.
+    pub fn report_trial(&self, backend: &Backend, finding: Finding, now: Instant) {
+        self.change_if(|balancer| balancer.report_trial(backend, finding, now));
+    }
+
+    pub fn set_surroundings(&self, surroundings: Surroundings, now: Instant) {
+        self.change_if(|balancer| balancer.set_surroundings(surroundings, now));
     }
 
     pub fn overrides(&self) -> Overrides {
@@ -242,6 +254,13 @@ impl Pool {
         let result = change(&mut balancer);
         self.publish_change(&balancer);
         result
+    }
+
+    fn change_if(&self, changes: impl FnOnce(&mut Balancer) -> bool) {
+        let mut balancer = lock(&self.balancer);
+        if changes(&mut balancer) {
+            self.publish_change(&balancer);
+        }
     }
 
     fn publish_moves(&self, balancer: &mut Balancer) {

@@ -1,9 +1,10 @@
 //! The verdict is the same wherever it is shown, and scripts can wait for it.
 
-use lab::{Apiserver, Cluster, Node, Process, ca, eventually};
+use lab::{Cluster, Identity, Node, Process, ca, eventually};
 use serde_json::Value;
 
 use super::{assert_has, tell};
+use crate::direct::support::configure_all;
 
 /// Waits for the summary to end so, and compares the five places that show the verdict.
 #[track_caller]
@@ -48,19 +49,46 @@ fn backends_of_weight_0_are_not_usable() {
 
 #[test]
 fn an_expired_certificate_is_never_healthy() {
-    let cluster = Cluster::start(2);
-    let mut params = rcgen::CertificateParams::new(["kubernetes".into()]).unwrap();
-    params.not_after = rcgen::date_time_ymd(2001, 1, 1);
-    let expire = |node: &Node| {
-        node.apiserver().kill();
-        let address = node.apiserver().address();
-        Apiserver::start_with(Some(&node.host), node.name(), address, &ca().sign(&params))
-    };
+    let cluster = Cluster::builder(2)
+        .yaml("healthCheck: {interval: 300ms}")
+        .start();
     let node = &cluster.nodes[0];
-    let _second = expire(&cluster.nodes[1]);
-    assert_verdict(node, "Degraded", "usable, 1 certificate expired (cp2)");
-    let _first = expire(node);
-    assert_verdict(node, "Failing", "usable, 2 certificates expired (cp1, cp2)");
+    let mut params = rcgen::CertificateParams::new(["kubernetes".into()]).unwrap();
+    let valid = ca().sign(&params);
+    params.not_after = rcgen::date_time_ymd(2001, 1, 1);
+    let expired = ca().sign(&params);
+
+    cluster.nodes[1].apiserver().set_identity(&expired);
+    let alarm = "1 alarm (backend_fails_clients)";
+    let summary = format!("(cp2: certificate-expired), 1 certificate expired (cp2), {alarm}");
+    assert_verdict(node, "Degraded", &summary);
+    node.apiserver().set_identity(&expired);
+    let alarms = "2 alarms (backend_fails_clients, backend_fails_clients)";
+    let summary = format!("2 of 2 backends usable, 2 certificates expired (cp1, cp2), {alarms}");
+    assert_verdict(node, "Failing", &summary);
+    (cluster.nodes.iter()).for_each(|node| node.apiserver().set_identity(&valid));
+
+    let write = |name, pem: String| cluster.lab.scratch().write(name, pem);
+    let pem = |own: &Identity| own.certificate.pem() + &own.key.serialize_pem();
+    let (own, trusted) = (write("own.pem", pem(&expired)), write("ca.pem", ca().pem()));
+    let settings =
+        format!("healthCheck: {{certFile: {own:?}, keyFile: {own:?}, caFile: {trusted:?}}}");
+    configure_all(&cluster, &settings);
+    assert_verdict(
+        node,
+        "Degraded",
+        "2 of 2 backends usable, 1 alarm (check_certificate)",
+    );
+    assert_has(
+        &node.status().alarms[0].message,
+        "`healthCheck.certFile` has expired",
+    );
+    write("own.pem", pem(&valid));
+    write("ca.pem", expired.certificate.pem() + &ca().pem());
+    assert_verdict(node, "Healthy", "2 of 2 backends usable");
+    write("ca.pem", expired.certificate.pem());
+    node.process()
+        .wait_for_output("`healthCheck.caFile` has expired");
 }
 
 #[test]

@@ -13,3 +13,4 @@ mod probes;
 mod relay;
 mod removal;
 mod succession;
+mod troubles;

@@ -1,14 +1,16 @@
 //! A stand-in apiserver, for faults that a real one can't produce on demand.
 //!
 //! `/readyz` and `/healthz` answer with a set status. `/watch` sends the server's name, then stays
-//! idle and echoes. Any other path answers with the server's name.
+//! idle and echoes. `/large` answers with 20 kB, and `/reset` with a reset.
+//! Any other path answers with the server's name.
 
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Mutex;
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
-use socket2::{Domain, Socket, Type};
+use socket2::{Domain, SockRef, Socket, Type};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{oneshot, watch};
@@ -23,10 +25,15 @@ pub enum Behaviour {
     Stalled,
     /// Accepts connections and holds back the handshake, as a frozen process does.
     Silent,
+    /// Answers health checks, and resets the connection of any other request.
+    Resetting,
+    /// The same, but it answers all that kubeha-lb itself asks.
+    ResettingClients,
 }
 
 #[derive(Clone)]
 struct State {
+    tls: TlsAcceptor,
     behaviour: Behaviour,
     readyz: u16,
     healthz: u16,
@@ -44,7 +51,6 @@ pub struct Apiserver {
     name: String,
     host: Option<Host>,
     listen: SocketAddr,
-    tls: TlsAcceptor,
     state: watch::Sender<State>,
     running: Mutex<Option<Running>>,
 }
@@ -77,8 +83,8 @@ impl Apiserver {
             name: name.to_owned(),
             host: host.cloned(),
             listen,
-            tls: identity.server_config().into(),
             state: watch::Sender::new(State {
+                tls: identity.server_config().into(),
                 behaviour: Behaviour::Serving,
                 readyz: 200,
                 healthz: 200,
@@ -121,7 +127,13 @@ impl Apiserver {
         self.state.send_modify(|state| state.behaviour = behaviour);
     }
 
-    /// Requests answered, health checks aside.
+    /// Serves new connections with another certificate.
+    pub fn set_identity(&self, identity: &Identity) {
+        let tls = identity.server_config().into();
+        self.state.send_modify(|state| state.tls = tls);
+    }
+
+    /// Requests answered, health checks and trials aside.
     pub fn requests(&self) -> u64 {
         self.state.borrow().requests
     }
@@ -158,11 +170,11 @@ impl Apiserver {
         let listener = listener.unwrap_or_else(|error| panic!("bind {}: {error}", self.listen));
         let address = listener.local_addr().expect("a bound socket");
         let (stop, stopped) = oneshot::channel();
-        let (name, tls, state) = (self.name.clone(), self.tls.clone(), self.state.clone());
+        let (name, state) = (self.name.clone(), self.state.clone());
         let accept = async move {
             let listener = TcpListener::from_std(listener).expect("a runtime is entered");
             while let Ok((stream, _)) = listener.accept().await {
-                tokio::spawn(serve(stream, name.clone(), tls.clone(), state.clone()));
+                tokio::spawn(serve(stream, name.clone(), state.clone()));
             }
         };
         let thread = thread::spawn(move || {
@@ -191,14 +203,10 @@ fn bind(address: SocketAddr) -> io::Result<std::net::TcpListener> {
     Ok(socket.into())
 }
 
-async fn serve(
-    stream: TcpStream,
-    name: String,
-    tls: TlsAcceptor,
-    state: watch::Sender<State>,
-) -> io::Result<()> {
+async fn serve(stream: TcpStream, name: String, state: watch::Sender<State>) -> io::Result<()> {
     stream.set_nodelay(true)?;
     until(&state, |behaviour| behaviour != Behaviour::Silent).await;
+    let tls = state.borrow().tls.clone();
     let mut stream = BufReader::new(tls.accept(stream).await?);
     loop {
         let mut head = String::new();
@@ -207,8 +215,17 @@ async fn serve(
                 return stream.shutdown().await;
             }
         }
-        until(&state, |behaviour| behaviour == Behaviour::Serving).await;
+        let is_held = |behaviour| matches!(behaviour, Behaviour::Stalled | Behaviour::Silent);
+        until(&state, |behaviour| !is_held(behaviour)).await;
         let target = head.split([' ', '?']).nth(1).unwrap_or_default();
+        let resets = match state.borrow().behaviour {
+            Behaviour::Resetting => target != "/readyz",
+            Behaviour::ResettingClients => !head.contains("kubeha-lb/"),
+            _ => target == "/reset",
+        };
+        if resets {
+            return SockRef::from(stream.get_ref().get_ref().0).set_linger(Some(Duration::ZERO));
+        }
         if target == "/watch" {
             state.send_modify(|state| state.open_watches += 1);
             let result = serve_watch(stream, &name).await;
@@ -216,6 +233,11 @@ async fn serve(
             return result;
         }
         let (status, body) = answer(&state, target, &name);
+        let body = body.repeat(if target == "/large" {
+            20_000 / body.len()
+        } else {
+            1
+        });
         let reply = format!(
             "HTTP/1.1 {status} Status\r\nContent-Length: {}\r\n\r\n{body}",
             body.len()
@@ -242,7 +264,7 @@ fn answer<'a>(state: &watch::Sender<State>, path: &str, name: &'a str) -> (u16, 
     };
     state.send_modify(|state| match health {
         Some(_) => state.checks += 1,
-        None => state.requests += 1,
+        None => state.requests += u64::from(path != "/version"),
     });
     match health {
         Some(200) => (200, "ok"),

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use super::outcomes::{Outcomes, Progress};
 use super::settings::Node;
 use crate::datapath::access_log::{self, Served};
 use crate::model::{ClientConnection, ClientUpdate};
@@ -25,6 +26,7 @@ pub struct Connections {
     /// This node first.
     pub nodes: Vec<Node>,
     pub logs_access: bool,
+    pub outcomes: Outcomes,
     /// Both sides have closed them, and the last acknowledgement will bring no event.
     finishing: HashSet<ClientConnection>,
     /// What the peers have yet to be told.
@@ -40,6 +42,7 @@ struct Tracked {
     entry: Entry,
     target: Arc<Target>,
     since: Instant,
+    progress: Progress,
     /// The bytes each way that the target's totals include.
     counted: [u64; 2],
     /// Why it ended, and when. It stays until conntrack agrees, and has given the last byte counts.
@@ -65,6 +68,7 @@ impl Connections {
             tracked: HashMap::new(),
             nodes: Vec::new(),
             logs_access: false,
+            outcomes: Outcomes::default(),
             finishing: HashSet::new(),
             opened: HashSet::new(),
             closed: Vec::new(),
@@ -142,7 +146,8 @@ impl Connections {
             self.on_removal(entry, &mut news, now);
         }
         self.on_listed(listed, now);
-        for one in self.tracked.values().filter(|one| one.ended.is_none()) {
+        for one in self.tracked.values_mut().filter(|one| one.ended.is_none()) {
+            one.progress.look_for_stall(&one.entry, &self.pool, now);
             let (client, backend) = (one.entry.connection.client.ip(), one.target.id);
             self.pool
                 .decide(|balancer| balancer.keep_following(client, backend, now));
@@ -268,16 +273,23 @@ impl Connections {
 
     /// Drops a connection that has ended.
     fn forget(&mut self, connection: &ClientConnection) {
-        if let Some(Tracked {
+        let Some(Tracked {
+            entry,
             target,
             since,
-            counted,
+            progress,
+            counted: [bytes_to_backend, bytes_from_backend],
             ended: Some((ending, at)),
-            ..
         }) = self.tracked.remove(connection)
-            && self.logs_access
-        {
-            let [bytes_to_backend, bytes_from_backend] = counted;
+        else {
+            return;
+        };
+        // One that we ended says nothing of its backend.
+        if ending_of(&entry) == Some(ending) {
+            self.outcomes
+                .on_end(&entry, progress, bytes_from_backend, &self.pool);
+        }
+        if self.logs_access {
             let served = Served {
                 backend: &target.name,
                 bytes_to_backend,
@@ -315,6 +327,7 @@ impl Connections {
             entry.connection,
             Tracked {
                 entry,
+                progress: Progress::new(target.id, now),
                 target,
                 since: now,
                 counted,

@@ -11,6 +11,7 @@ mod host;
 mod kernel;
 mod mailbox;
 mod markers;
+mod outcomes;
 mod plan;
 mod probes;
 mod resets;

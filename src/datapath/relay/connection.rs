@@ -11,6 +11,7 @@ use super::dial::Dial;
 use super::duplex::Duplex;
 use super::ending::{Ending, Need};
 use super::keepalive;
+use super::outcome;
 use crate::datapath::access_log::Served;
 use crate::pool::Target;
 
@@ -71,7 +72,12 @@ impl Connection {
     /// Does whatever the events so far and the time allow.
     pub fn advance(&mut self, scratch: &mut [u8], context: &Context) -> Need {
         match &mut self.phase {
-            Phase::Relaying(duplex) => duplex.advance(&mut self.client.side, scratch, context),
+            Phase::Relaying(duplex) => {
+                match duplex.advance(&mut self.client.side, scratch, context) {
+                    Need::Events => outcome::watch(&self.client, duplex, context),
+                    need => need,
+                }
+            }
             Phase::Dialling(_) if self.client.side.failed => Need::End(Ending::ClientReset),
             Phase::Dialling(dial) => {
                 dial.advance(context);
@@ -139,6 +145,12 @@ impl Connection {
 
     pub fn end(self, ending: Ending, context: &Context) {
         let (shared, kind) = (&context.shared, self.client.kind);
+        if let Phase::Relaying(duplex) = &self.phase {
+            shared.pool.decide(|balancer| {
+                balancer.depart(kind, Some(&duplex.target));
+                outcome::report(balancer, &self.client, duplex, ending, context.now);
+            });
+        }
         let close = |served: Served| {
             let (settings, journal) = (&context.settings, &shared.pool.journal);
             self.client
@@ -151,9 +163,6 @@ impl Connection {
                 close(Served::default());
             }
             Phase::Relaying(duplex) => {
-                shared
-                    .pool
-                    .decide(|balancer| balancer.depart(kind, Some(&duplex.target)));
                 if !ending.is_orderly() {
                     reset_on_close(&duplex.backend.socket);
                 }

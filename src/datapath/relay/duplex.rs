@@ -13,11 +13,21 @@ use super::side::Side;
 use crate::datapath::access_log::Served;
 use crate::pool::Target;
 
+/// How far the wait for a backend's close has come.
+#[derive(Default, Clone, Copy)]
+pub(super) enum StallWatch {
+    #[default]
+    Unarmed,
+    ClientClosed(Instant),
+    Reported,
+}
+
 pub(super) struct Duplex {
     pub backend: Side,
     pub target: Arc<Target>,
     pub leg: Leg,
     pub last_active: Instant,
+    pub stall: StallWatch,
     to_backend: Flow,
     from_backend: Flow,
     first_close: Option<Ending>,
@@ -34,6 +44,7 @@ impl Duplex {
             target: attempt.target,
             leg: attempt.leg,
             last_active: now,
+            stall: StallWatch::default(),
             to_backend: Flow::default(),
             from_backend: Flow::default(),
             first_close: None,
@@ -76,6 +87,11 @@ impl Duplex {
             both => self.has_written = both != (Delivery::Complete, Delivery::Complete),
         }
         None
+    }
+
+    /// Whether the client has closed, and whether the backend has.
+    pub fn closes(&self) -> [bool; 2] {
+        [&self.to_backend, &self.from_backend].map(Flow::is_finished)
     }
 
     pub fn served(&self) -> Served<'_> {

@@ -19,6 +19,7 @@ mod flow;
 mod housekeeping;
 mod keepalive;
 mod listeners;
+mod outcome;
 mod pipes;
 mod settings;
 mod shared;

@@ -58,7 +58,8 @@ impl Balancer {
 
     /// Records that `client` has just been given `backend`.
     pub fn follow(&mut self, client: IpAddr, backend: BackendId, now: Instant) {
-        if self.is_regular(backend) {
+        // The kernel goes on sending a client the old way for a moment after its move.
+        if self.is_regular(backend) && !self.detours.has_just_left(client, backend, now) {
             self.stick(client, backend, now);
         }
     }

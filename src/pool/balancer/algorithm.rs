@@ -65,7 +65,7 @@ fn take_turns(
 
 /// Weighted rendezvous hashing: losing a backend moves only that backend's clients. The hash
 /// is spelled out (FNV-1a, then SplitMix64's finish) since every node and release must agree.
-fn affinity(client: IpAddr, member: &Member, weight: u64) -> f64 {
+pub(super) fn affinity(client: IpAddr, member: &Member, weight: u64) -> f64 {
     let address = match client {
         IpAddr::V4(ip) => ip.to_ipv6_mapped().octets(),
         IpAddr::V6(ip) => ip.octets(),

@@ -35,6 +35,7 @@ impl Balancer {
         }
         let steered = self.rebalancer.take_steering(ip);
         let stuck = steered.or_else(|| Some(self.table.get(ip, now)?.backend));
+        let stuck = stuck.or_else(|| self.detours.destination(ip));
         let home = stuck.and_then(|id| self.index_of(id));
         let home = home.filter(|index| self.keeps_clients(&self.members[*index]));
         let choice = match home.filter(|index| self.members[*index].has_room()) {

@@ -20,7 +20,7 @@ enum Fate {
 
 impl Fate {
     fn of(member: &Member) -> Self {
-        match (member.report.health, member.operator.state) {
+        match (member.health(), member.operator.state) {
             (Health::Silent, _) => Self::Reset,
             (Health::Ready | Health::Unchecked, AdminState::Enabled) => Self::Stay,
             _ => Self::Drain,

@@ -1,6 +1,6 @@
 //! One backend in the pool: its settings, its health and its counters.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -8,11 +8,14 @@ use std::time::{Duration, Instant};
 use super::drain_timer::DrainTimer;
 use super::retired::Retired;
 use crate::config::Backend;
-use crate::model::{AdminState, BackendStatus, BackendView, CheckReport, Health, Override};
+use crate::model::{
+    AdminState, BackendStatus, BackendView, CheckReport, Finding, Health, Override, Trouble,
+};
 use crate::pool::{BackendId, Target, Traffic};
 
 /// Weights are scaled by this, so that slow start can take a fraction of a weight of 1.
 const WEIGHT_SCALE: u64 = 100;
+const LARGE: Option<Trouble> = Some(Trouble::DropsLargePackets);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ConnectError {
@@ -45,6 +48,27 @@ impl Tier {
     pub const WORST_REGULAR: Self = Self::UncheckedBackup;
 }
 
+/// What the trials of all nodes say of large packets to and from a backend.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Link {
+    /// No more than our own do.
+    AsTried,
+    /// Its host's link drops them.
+    Narrow,
+    /// Ours are lost on our own link, which its replies don't take.
+    Excused,
+}
+
+/// A client's move away from a backend that kept failing it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Detour {
+    pub client: IpAddr,
+    pub from: BackendId,
+    pub to: BackendId,
+    pub trouble: Trouble,
+    pub at: Instant,
+}
+
 pub(super) struct Member {
     pub id: BackendId,
     pub config: Backend,
@@ -53,6 +77,15 @@ pub(super) struct Member {
     pub report: CheckReport,
     pub reported_at: Option<Instant>,
     pub recovered_at: Option<Instant>,
+    pub trial: Finding,
+    pub link: Link,
+    /// Since when it has had a trouble, with a better backend ready.
+    pub taken_out_at: Option<Instant>,
+    /// Since its last trial.
+    pub has_failed_a_client: bool,
+    /// The latest clients to be moved away from it, the newest first.
+    pub departures: Vec<Detour>,
+    pub clients_moved: u64,
     pub drain: DrainTimer,
     /// Its standing in smooth weighted round-robin.
     pub credit: i64,
@@ -78,6 +111,12 @@ impl Member {
             report: CheckReport::default(),
             reported_at: None,
             recovered_at: None,
+            trial: Finding::default(),
+            link: Link::AsTried,
+            taken_out_at: None,
+            has_failed_a_client: false,
+            departures: Vec::new(),
+            clients_moved: 0,
             drain: DrainTimer::default(),
             credit: 0,
             load: 0,
@@ -117,6 +156,37 @@ impl Member {
     pub fn forget_checks(&mut self) {
         self.report = CheckReport::default();
         self.reported_at = None;
+        self.trial = Finding::default();
+        self.departures.clear();
+    }
+
+    /// Whether a probe of `backend` was one of this member.
+    pub fn is(&self, backend: &Backend) -> bool {
+        self.config.name == backend.name && self.config.address == backend.address
+    }
+
+    pub fn finding(&self) -> Finding {
+        let unless_large = |met: Option<Trouble>| met.filter(|_| met != LARGE);
+        let trial = match self.link {
+            Link::AsTried => self.trial,
+            Link::Narrow => self.trial.worst(Finding {
+                latest: LARGE,
+                confirmed: LARGE,
+            }),
+            Link::Excused => Finding {
+                latest: unless_large(self.trial.latest),
+                confirmed: unless_large(self.trial.confirmed),
+            },
+        };
+        trial.worst(self.report.certificate)
+    }
+
+    /// What its checks say, unless a trouble has taken it out.
+    pub fn health(&self) -> Health {
+        match self.report.health {
+            Health::Ready if self.taken_out_at.is_some() => Health::NotReady,
+            health => health,
+        }
     }
 
     pub fn weight(&self) -> u16 {
@@ -141,7 +211,7 @@ impl Member {
     pub fn tier(&self) -> Option<Tier> {
         self.target.as_ref()?;
         let backup = self.config.backup;
-        Some(match (self.operator.state, self.report.health) {
+        Some(match (self.operator.state, self.health()) {
             (AdminState::Maintenance, _) => return None,
             (AdminState::Drain, Health::Ready | Health::Unchecked) => Tier::Draining,
             (_, Health::Ready) if backup => Tier::ReadyBackup,
@@ -162,6 +232,13 @@ impl Member {
     /// A client that is cut off elsewhere would be served here.
     pub fn is_usable(&self) -> bool {
         matches!(self.open_tier(), Some(Tier::Ready | Tier::ReadyBackup))
+    }
+
+    /// It is usable, or would be but for its trouble.
+    pub fn is_on_offer(&self) -> bool {
+        self.report.health == Health::Ready
+            && self.operator.state == AdminState::Enabled
+            && self.open_tier().is_some()
     }
 
     pub fn is_resolving(&self) -> bool {
@@ -189,16 +266,25 @@ impl Member {
 
     pub fn view(&self) -> BackendView {
         BackendView {
-            health: self.report.health,
+            health: self.health(),
             admin_state: self.operator.state,
             connections: self.connections,
+            doubts_large_packets: self.trial.latest == LARGE || self.trial.confirmed == LARGE,
+            loses_large_packets: self.trial.confirmed == LARGE,
         }
     }
 
-    pub fn status(&self, now: Instant) -> BackendStatus {
+    pub fn status(&self, trouble: Option<Trouble>, now: Instant) -> BackendStatus {
         let mut check = self.report.check.clone();
         let age = self.reported_at.map_or(0, |at| (now - at).as_secs());
         check.seconds_since_change += age;
+        if let Some(since) = self.taken_out_at {
+            let seconds = now.saturating_duration_since(since).as_secs();
+            check.seconds_since_change = check.seconds_since_change.min(seconds);
+        }
+        if let Some(trouble) = trouble.filter(|_| self.report.health == Health::Ready) {
+            check.reason = trouble.cause_and_fix().into();
+        }
         let labels = ConnectError::LABELS.into_iter().map(String::from);
         BackendStatus {
             name: self.config.name.clone(),
@@ -206,7 +292,7 @@ impl Member {
             resolved: self.target.as_ref().map(|target| target.address),
             weight: self.weight(),
             backup: self.config.backup,
-            health: self.report.health,
+            health: self.health(),
             admin_state: self.operator.state,
             connections: self.connections,
             connections_peak: self.connections_peak,
@@ -216,6 +302,8 @@ impl Member {
             bytes_from_backend: self.traffic.from_backend.load(Relaxed),
             connect_errors: labels.zip(self.connect_errors).collect(),
             retries: self.retries,
+            trouble,
+            clients_moved: self.clients_moved,
             check,
         }
     }

@@ -4,20 +4,26 @@
 mod adoption;
 mod algorithm;
 mod choice;
+mod detours;
 mod drain;
 mod drain_timer;
+mod links;
 mod member;
 mod offer;
 mod rebalance;
 mod retired;
+mod trouble;
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant};
 
 pub use choice::{Choice, Client};
+pub use detours::{Failure, FailureKind};
+pub use links::Surroundings;
 pub use member::ConnectError;
 pub use offer::{Method, Offer};
+pub use trouble::Complaint;
 
 use super::{BackendId, Eviction, Moves, Overrides, Settings, StickTable};
 use crate::config::{Backend, Sticky};
@@ -25,6 +31,7 @@ use crate::model::{
     BackendStatus, BackendView, Capacity, CheckReport, FrontendStatus, Health, Override, StickEntry,
 };
 use algorithm::Picker;
+use detours::Detours;
 use member::Member;
 use rebalance::Rebalancer;
 use retired::Retired;
@@ -45,6 +52,8 @@ pub struct Balancer {
     table: StickTable,
     /// The client whose stick entry the last call wrote.
     last_stored: Option<IpAddr>,
+    detours: Detours,
+    surroundings: Surroundings,
     rebalancer: Rebalancer,
     drain_timeout: Duration,
     max_connections: u64,
@@ -78,6 +87,8 @@ impl Balancer {
             sticky: settings.sticky.clone(),
             table: StickTable::new(settings.sticky.size as usize, now),
             last_stored: None,
+            detours: Detours::default(),
+            surroundings: Surroundings::default(),
             rebalancer: Rebalancer::default(),
             drain_timeout: Duration::ZERO,
             max_connections: 0,
@@ -124,6 +135,7 @@ impl Balancer {
         self.rebalancer.config = settings.rebalance.clone();
         self.drain_timeout = settings.drain_timeout;
         self.max_connections = settings.max_connections.into();
+        self.review_troubles(now);
     }
 
     fn update_member(&mut self, known: Option<Member>, backend: &Backend) -> Member {
@@ -146,10 +158,7 @@ impl Balancer {
 
     /// Takes in a check of `backend`. Returns whether it changes where clients may go.
     pub fn report(&mut self, backend: &Backend, report: CheckReport, now: Instant) -> bool {
-        let is_checked = |member: &&mut Member| {
-            member.config.name == backend.name && member.config.address == backend.address
-        };
-        let Some(member) = self.members.iter_mut().find(is_checked) else {
+        let Some(member) = self.members.iter_mut().find(|one| one.is(backend)) else {
             return false;
         };
         let before = &member.report;
@@ -162,7 +171,7 @@ impl Balancer {
         member.move_to(report.address, &mut self.retired);
         member.report = report;
         member.reported_at = Some(now);
-        changed
+        self.review_troubles(now) || changed
     }
 
     /// Stops dialling `address`, until a check reports it.
@@ -192,11 +201,13 @@ impl Balancer {
         if member.weight() != old_weight {
             self.members.iter_mut().for_each(|member| member.credit = 0);
         }
+        self.review_troubles(now);
         true
     }
 
     pub fn step(&mut self, now: Instant) -> Step {
         self.table.prune(PRUNE_LIMIT, now);
+        self.detours.prune(now);
         let mut evictions = Vec::new();
         let is_draining = self.advance_drains(&mut evictions, now);
         let rebalancing = self.advance_rebalance(&mut evictions, now);
@@ -220,7 +231,8 @@ impl Balancer {
     }
 
     pub fn backend_statuses(&self, now: Instant) -> Vec<BackendStatus> {
-        self.members.iter().map(|one| one.status(now)).collect()
+        let status = |one: &Member| one.status(self.trouble_of(one, now), now);
+        self.members.iter().map(status).collect()
     }
 
     pub fn backend_views(&self) -> BTreeMap<String, BackendView> {

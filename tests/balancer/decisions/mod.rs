@@ -5,6 +5,7 @@ mod draining;
 mod offering;
 mod rebalancing;
 mod stick_table;
+mod troubles;
 
 use std::net::IpAddr;
 use std::sync::Arc;

@@ -314,6 +314,7 @@ impl Forwarder {
             self.check_firewall(context, now);
             self.read_unknown(context);
             self.connections.review_finishing(now);
+            (self.connections.outcomes).review(&self.table, &context.pool, now);
         }
     }
 }

@@ -6,6 +6,7 @@ use pnet_packet::tcp::TcpFlags::{RST, SYN};
 use super::Builder;
 use super::sets::*;
 use crate::datapath::direct::markers::{self, OWN_SEGMENT_MARK};
+use crate::datapath::direct::plan::PlannedNode;
 use crate::net::conntrack::status;
 use crate::net::nftables::{Field, Hook};
 
@@ -16,6 +17,7 @@ impl Builder<'_> {
     pub(super) fn add_checks(&mut self) {
         self.add_probe_answers();
         self.add_output();
+        self.add_reset_notes();
         if self.plan.watches_firewall {
             self.add_firewall_watch();
         }
@@ -77,6 +79,7 @@ impl Builder<'_> {
                     .goto("from_vip"),
             ]);
         }
+        early.push(rule().if_flags(RST, RST).goto("note_reset"));
         self.base_chain("early", Hook::Filter(NF_INET_PRE_ROUTING, EARLY), early);
         self.chain("answer_probe", answer);
         self.chain("from_vip", from_vip);
@@ -96,6 +99,7 @@ impl Builder<'_> {
                 rule().if_toward(*service).goto("own_client"),
             ]);
         }
+        output.push(rule().if_flags(RST, RST).goto("note_reset"));
         let own_segment = vec![
             rule().notrack(),
             rule()
@@ -115,6 +119,16 @@ impl Builder<'_> {
         self.base_chain("output", Hook::Filter(NF_INET_LOCAL_OUT, EARLY), output);
         self.chain("own_segment", own_segment);
         self.chain("own_client", own_client);
+    }
+
+    /// Our own apiserver's resets leave through output, and those for our own clients come in.
+    fn add_reset_notes(&mut self) {
+        let note = |node: &PlannedNode| {
+            let from_server = self.rule().if_from(node.address).if_from_port(node.port?);
+            Some(from_server.refresh_in(SERVER_RESETS, TO_CLIENT_PORT))
+        };
+        let rules = self.plan.nodes.iter().filter_map(note).collect();
+        self.chain("note_reset", rules);
     }
 
     fn add_firewall_watch(&mut self) {

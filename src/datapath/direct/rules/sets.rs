@@ -44,9 +44,16 @@ pub const FIREWALL_LIFE: Duration = seconds(3);
 /// Pods and other routed clients whose last SYN this host did not forward. They take the relay.
 pub const UNFORWARDED: &str = "unforwarded";
 
+/// The clients, as an apiserver sees them, to which it has sent a reset.
+pub const SERVER_RESETS: &str = "server_resets";
+/// Conntrack keeps a connection for 10 s after its reset, and may not tell of it sooner.
+pub const SERVER_RESET_LIFE: Duration = seconds(12);
+
 pub const PORT: &[Field] = &[Field::DestinationPort];
 pub const CLIENT: &[Field] = &[Field::Source];
 pub const CLIENT_PORT: &[Field] = &[Field::Source, Field::SourcePort];
+/// [`CLIENT_PORT`], in a packet toward the client.
+pub const TO_CLIENT_PORT: &[Field] = &[Field::Destination, Field::DestinationPort];
 pub const CONNECTION: &[Field] = &[Field::Source, Field::SourcePort, Field::Destination];
 /// [`CONNECTION`], in a packet toward the client.
 pub const REPLY: &[Field] = &[Field::Destination, Field::DestinationPort, Field::Source];
@@ -101,6 +108,7 @@ pub(super) fn all(plan: &Plan) -> Vec<Set> {
         expiring(UNKNOWN, &connection, UNKNOWN_LIFE),
         expiring(RESETS, &connection, seconds(5)),
         expiring(IN_FIREWALL, &client_port, FIREWALL_LIFE),
+        expiring(SERVER_RESETS, &client_port, SERVER_RESET_LIFE),
         expiring(UNFORWARDED, &[address], seconds(300)),
     ];
     if plan.listens_on_vip {
