@@ -24,6 +24,8 @@ pub struct Progress {
     opened: Instant,
     /// As it was when the client's latest packet was first counted, and when that was.
     quiet_since: Option<(Entry, Instant)>,
+    /// When large packets were first seen to have followed that.
+    unanswered_since: Option<Instant>,
     has_stalled: bool,
 }
 
@@ -33,6 +35,7 @@ impl Progress {
             backend,
             opened,
             quiet_since: None,
+            unanswered_since: None,
             has_stalled: false,
         }
     }
@@ -47,12 +50,14 @@ impl Progress {
             (earlier.awaits_client && client_then == client).then_some((server_then, at))
         });
         let Some((server_then, since)) = earlier else {
-            self.quiet_since = Some((*entry, now));
+            (self.quiet_since, self.unanswered_since) = (Some((*entry, now)), None);
             return;
         };
         let packets = server.packets.saturating_sub(server_then.packets);
         let bytes = server.bytes.saturating_sub(server_then.bytes);
-        if now >= since + STALL && bytes > packets * SMALL_PACKET {
+        if bytes > packets * SMALL_PACKET
+            && now >= *self.unanswered_since.get_or_insert(now) + STALL
+        {
             self.has_stalled = true;
             let failure = Failure {
                 kind: FailureKind::Stall,
@@ -79,7 +84,12 @@ impl Outcomes {
         let ip = entry.connection.client.ip();
         match entry.state {
             Some(TcpState::Closed) if from_backend > 0 => {
-                pool.decide(|balancer| balancer.served(ip, progress.backend));
+                pool.decide(|balancer| {
+                    balancer.served(ip, progress.backend);
+                    if progress.has_stalled {
+                        balancer.recovered(ip, progress.backend);
+                    }
+                });
             }
             // After a close, a reset is the usual answer to the other side's last words.
             Some(TcpState::Reset) if !entry.has_fin && self.resets.len() < MOST_RESETS => {

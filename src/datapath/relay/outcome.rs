@@ -10,7 +10,7 @@ use crate::pool::{Balancer, Client, Failure, FailureKind};
 
 /// An apiserver closes as soon as its client has. If it stays quiet for this long instead, its
 /// close is stuck behind packets that never arrive, and the client has given up on those.
-const STALL: Duration = Duration::from_secs(1);
+const STALL: Duration = Duration::from_secs(2);
 
 /// For a connection that has nothing to do. Returns what it needs next.
 pub(super) fn watch(client: &ClientSocket, duplex: &mut Duplex, context: &Context) -> Need {
@@ -56,6 +56,9 @@ pub(super) fn report(
     match ending {
         Ending::ClientClosed | Ending::BackendClosed if served.bytes_from_backend > 0 => {
             balancer.served(ip, backend);
+            if let StallWatch::Reported = duplex.stall {
+                balancer.recovered(ip, backend);
+            }
         }
         // After a close, a reset is the usual answer to the other side's last words.
         Ending::BackendReset if duplex.closes() == [false; 2] => {

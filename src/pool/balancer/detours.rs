@@ -83,6 +83,11 @@ impl Detours {
         self.0.shrink_to(self.0.len() * 2);
     }
 
+    fn run(&mut self, client: IpAddr, backend: BackendId) -> Option<&mut Run> {
+        let mut runs = self.0.get_mut(&client)?.runs.iter_mut();
+        runs.find(|run| run.backend == backend)
+    }
+
     fn record(&mut self, client: IpAddr) -> &mut Record {
         if self.0.len() >= MOST_CLIENTS
             && !self.0.contains_key(&client)
@@ -127,12 +132,18 @@ impl Balancer {
     /// Records that a connection got an answer from `backend`, and was closed in good order.
     pub fn served(&mut self, client: IpAddr, backend: BackendId) {
         // It says nothing of stalls, since small replies get through where large ones don't.
-        let record = self.detours.0.get_mut(&client);
-        let runs = record.into_iter().flat_map(|record| &mut record.runs);
-        runs.filter(|run| run.backend == backend)
-            .for_each(|run| run.resets = 0);
+        if let Some(run) = self.detours.run(client, backend) {
+            run.resets = 0;
+        }
         if let Some(member) = self.counting(backend) {
             (member.departures).retain(|one| one.trouble != Trouble::ResetsClients);
+        }
+    }
+
+    /// Takes back a stall whose connection was only slow, as behind a full uplink.
+    pub fn recovered(&mut self, client: IpAddr, backend: BackendId) {
+        if let Some(run) = self.detours.run(client, backend) {
+            run.stalls = run.stalls.saturating_sub(1);
         }
     }
 

@@ -184,6 +184,16 @@ fn small_replies_between_two_stalls_do_not_keep_a_client() {
 }
 
 #[test]
+fn stalls_that_were_only_delays_move_nobody() {
+    let mut pool = Pool::new(&[1, 1], |_| {});
+    let backend = pool.balancer.targets()[0].id;
+    for _ in 0..5 {
+        assert_eq!(pool.try_once(0, "a", FailureKind::Stall), "a");
+        pool.balancer.recovered(ip(0), backend);
+    }
+}
+
+#[test]
 fn only_clients_that_are_served_elsewhere_raise_the_alarm() {
     let mut pool = Pool::of_three();
     for client in 0..50 {
