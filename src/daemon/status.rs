@@ -23,6 +23,7 @@ impl Daemon {
         alarms.extend(self.tproxy.as_ref().and_then(|table| table.alarm()));
         alarms.extend(self.api.direct.state().borrow().alarm.clone());
         alarms.extend(self.api.troubles.alarms());
+        alarms.extend(self.api.relay.alarm());
         alarms.extend(self.channel.alarms());
         alarms.extend(
             peers

@@ -117,6 +117,7 @@ pub enum AlarmKind {
     VipConflict,
     LinkDown,
     RelayStalled,
+    ConnectionLimit,
     KernelRefused,
     WrongSecret,
     ConfigDiffers,
@@ -129,12 +130,13 @@ pub enum AlarmKind {
 }
 
 impl AlarmKind {
-    pub const ALL: [Self; 14] = [
+    pub const ALL: [Self; 15] = [
         Self::AdvertsBlocked,
         Self::AdvertsRejected,
         Self::VipConflict,
         Self::LinkDown,
         Self::RelayStalled,
+        Self::ConnectionLimit,
         Self::KernelRefused,
         Self::WrongSecret,
         Self::ConfigDiffers,

@@ -7,6 +7,7 @@ mod checks;
 mod choice;
 mod exhaustion;
 mod failover;
+mod fairness;
 mod limits;
 mod operating;
 mod probes;

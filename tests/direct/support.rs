@@ -240,5 +240,7 @@ pub fn assert_none_failed_since(report: &Report, moment: Instant) -> Duration {
 }
 
 pub fn has_rules(node: &Node) -> bool {
-    node.host.nft("list tables").contains("kubeha_lb_")
+    // The table in the `inet` family is the relay's, on port 6443.
+    let is_ours = |table: &str| table.contains("kubeha_lb_") && !table.starts_with("table inet");
+    node.host.nft("list tables").lines().any(is_ours)
 }

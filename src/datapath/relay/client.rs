@@ -22,6 +22,10 @@ pub(super) struct ClientSocket {
     pub kind: Client,
     pub arrived: Instant,
     pub address: SocketAddr,
+    /// This host has no descriptor or local port for it.
+    pub lacks_resources: bool,
+    /// How many connections have given way to it.
+    pub displaced: u8,
     /// The VIP and port that it dialled, if it is in the journal.
     service: Option<SocketAddr>,
 }
@@ -62,6 +66,8 @@ impl ClientSocket {
             kind: Client::Regular(address.ip()),
             arrived: now,
             address,
+            lacks_resources: false,
+            displaced: 0,
             service: None,
         };
         if is_witness {

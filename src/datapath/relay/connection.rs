@@ -9,16 +9,19 @@ use super::client::{ClientSocket, reset_on_close};
 use super::context::{Context, Leg};
 use super::dial::Dial;
 use super::duplex::Duplex;
-use super::ending::{Ending, Need};
+use super::ending::{Ending, Need, Rejection};
+use super::fairness::{Occupant, Place, Usage};
 use super::keepalive;
 use super::outcome;
-use crate::datapath::access_log::Served;
-use crate::pool::Target;
+use super::shared::Command;
+use crate::pool::{Balancer, Target};
 
 /// A probe is closed within 2.5 s. What outlives this is a client that has a witness's port by chance.
 const PROBE_LIFE: Duration = Duration::from_secs(3);
 /// More than a backend sends in a TLS handshake.
 const PROBE_BYTES: u64 = 16 << 10;
+/// The time that a client gets to send something before it counts as silent.
+const FIRST_BYTE: Duration = Duration::from_millis(500);
 
 pub(super) struct Connection {
     pub client: ClientSocket,
@@ -29,6 +32,8 @@ pub(super) struct Connection {
     pub awaits_turn: bool,
     /// Since when its client has had to show that it is still there.
     doubted: Option<Instant>,
+    /// It has ceased to be a witness with the limits reached, and awaits the next census.
+    is_surplus: bool,
 }
 
 /// Whether a new or doubted connection needs any more attention.
@@ -51,6 +56,7 @@ impl Connection {
             timer: None,
             awaits_turn: false,
             doubted: None,
+            is_surplus: false,
         }
     }
 
@@ -115,9 +121,13 @@ impl Connection {
             client.promote(&context.settings, &shared.counters, &shared.pool.journal);
             duplex.start_counting();
             let (ip, backend) = (client.address.ip(), duplex.target.id);
-            shared
+            if !shared
                 .pool
-                .decide(|balancer| balancer.promote(ip, backend, now));
+                .decide(|balancer| balancer.promote(ip, backend, now))
+            {
+                self.is_surplus = true;
+                shared.workers[0].send(Command::WantCensus);
+            }
         }
         let is_unheard = |since: Instant| keepalive::silence(&client.side.socket) > since.elapsed();
         if self.doubted.is_some_and(is_unheard) {
@@ -143,32 +153,61 @@ impl Connection {
         }
     }
 
-    pub fn end(self, ending: Ending, context: &Context) {
-        let (shared, kind) = (&context.shared, self.client.kind);
-        if let Phase::Relaying(duplex) = &self.phase {
-            shared.pool.decide(|balancer| {
-                balancer.depart(kind, Some(&duplex.target));
-                outcome::report(balancer, &self.client, duplex, ending, context.now);
-            });
-        }
-        let close = |served: Served| {
-            let (settings, journal) = (&context.settings, &shared.pool.journal);
-            self.client
-                .close(ending, served, settings, &shared.counters, journal);
+    /// What a census says of it, unless it is a witness.
+    pub fn describe(&mut self, place: Place, now: Instant) -> Option<Occupant> {
+        let usage = match &self.phase {
+            Phase::Relaying(duplex) if !duplex.is_unused() => Usage::Used,
+            Phase::Relaying(_) if now >= self.client.arrived + FIRST_BYTE => Usage::Silent,
+            _ => Usage::Unproven,
         };
-        match self.phase {
-            Phase::Dialling(mut dial) => {
-                dial.cancel(context);
-                shared.pool.decide(|balancer| balancer.depart(kind, None));
-                close(Served::default());
+        (!self.client.is_witness()).then(|| Occupant {
+            place,
+            usage,
+            last_active: self.last_active().unwrap_or(now),
+            is_surplus: std::mem::take(&mut self.is_surplus),
+        })
+    }
+
+    pub fn end(self, ending: Ending, context: &Context) {
+        self.end_then(ending, context, |_| ());
+    }
+
+    /// `then` runs before any other thread can take the slot.
+    pub fn end_then<T>(
+        mut self,
+        ending: Ending,
+        context: &Context,
+        then: impl FnOnce(&mut Balancer) -> T,
+    ) -> T {
+        if let Phase::Dialling(dial) = &mut self.phase {
+            dial.cancel(context);
+        }
+        let duplex = match &self.phase {
+            Phase::Dialling(_) => None,
+            Phase::Relaying(duplex) => Some(duplex),
+        };
+        let (mut client, shared) = (self.client, &context.shared);
+        let result = shared.pool.decide(|balancer| {
+            balancer.depart(client.kind, duplex.map(|duplex| &*duplex.target));
+            if let Some(duplex) = duplex {
+                outcome::report(balancer, &client, duplex, ending, context.now);
             }
-            Phase::Relaying(duplex) => {
-                if !ending.is_orderly() {
-                    reset_on_close(&duplex.backend.socket);
-                }
-                close(duplex.served());
-            }
+            then(balancer)
+        });
+        if let Some(duplex) = duplex.filter(|_| !ending.is_orderly()) {
+            reset_on_close(&duplex.backend.socket);
+        }
+        if ending == Ending::Rejected(Rejection::OutOfResources) {
+            // Nothing has been read from it, and a greedier client may yet give way.
+            context.unregister(&client.side.socket);
+            client.lacks_resources = true;
+            shared.workers[0].send(Command::Return(client));
+        } else {
+            let served = duplex.map(Duplex::served).unwrap_or_default();
+            let (settings, journal) = (&context.settings, &shared.pool.journal);
+            client.close(ending, served, settings, &shared.counters, journal);
         }
         shared.wake_queue();
+        result
     }
 }

@@ -25,6 +25,11 @@ impl Context {
         let token = Token::Connection { slot, leg };
         epoll::add(&self.epoll, socket, token.into(), Side::EVENTS)
     }
+
+    pub fn unregister(&self, socket: &Socket) {
+        // It fails only if the registration did.
+        epoll::delete(&self.epoll, socket).ok();
+    }
 }
 
 /// One of a connection's sockets: the client's, or that of its nth connect attempt.

@@ -7,6 +7,7 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use rustix::process::{Resource, getrlimit};
+use socket2::Socket;
 
 use crate::pool::Client;
 
@@ -27,8 +28,23 @@ impl Descriptors {
     pub fn may_keep_for(&self, client: Client, descriptor: impl AsFd) -> bool {
         match client {
             Client::Regular(_) => self.may_keep(descriptor),
-            Client::Witness(_) => self.is_below(descriptor, |reserve| reserve - reserve / 4),
+            Client::Witness(_) => self.is_below(descriptor, |reserve| reserve / 2),
         }
+    }
+
+    /// How many clients may stay in the reserve for a moment, while room is sought for them.
+    pub fn overflow_room(&self) -> usize {
+        (RESERVE.min(self.limit.load(Relaxed) / 4) / 8) as usize
+    }
+
+    /// Gives a socket in the reserve a number that has come free. Returns whether it may be kept.
+    pub fn bring_down(&self, socket: &mut Socket) -> bool {
+        if !self.may_keep(&*socket)
+            && let Ok(lower) = socket.try_clone()
+        {
+            *socket = lower;
+        }
+        self.may_keep(&*socket)
     }
 
     /// Reads the limit again: `prlimit` can change it while we run.

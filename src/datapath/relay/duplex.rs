@@ -94,6 +94,10 @@ impl Duplex {
         [&self.to_backend, &self.from_backend].map(Flow::is_finished)
     }
 
+    pub fn is_unused(&self) -> bool {
+        self.to_backend.bytes + self.from_backend.bytes == 0
+    }
+
     pub fn served(&self) -> Served<'_> {
         Served {
             backend: &self.target.name,

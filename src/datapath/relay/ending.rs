@@ -5,7 +5,7 @@ use std::time::Instant;
 use crate::datapath::access_log::eviction_label;
 use crate::pool::Cause;
 
-/// Why a client got no backend.
+/// Why a client got no backend, or lost it to another.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Rejection {
     NoBackend,
@@ -13,15 +13,17 @@ pub(super) enum Rejection {
     QueueFull,
     QueueTimeout,
     OutOfResources,
+    GaveWay,
 }
 
 impl Rejection {
-    pub const ALL: [Self; 5] = [
+    pub const ALL: [Self; 6] = [
         Self::NoBackend,
         Self::ConnectFailed,
         Self::QueueFull,
         Self::QueueTimeout,
         Self::OutOfResources,
+        Self::GaveWay,
     ];
 
     pub fn label(self) -> &'static str {
@@ -31,6 +33,7 @@ impl Rejection {
             Self::QueueFull => "queue-full",
             Self::QueueTimeout => "queue-timeout",
             Self::OutOfResources => "out-of-resources",
+            Self::GaveWay => "gave-way",
         }
     }
 
@@ -48,6 +51,10 @@ impl Rejection {
             Self::OutOfResources => {
                 "this host is out of file descriptors or local ports; \
                  raise the open-file limit, or widen net.ipv4.ip_local_port_range"
+            }
+            Self::GaveWay => {
+                "the relay was full, and other addresses needed the room; \
+                 `kubeha-lb status` names the greediest"
             }
         }
     }

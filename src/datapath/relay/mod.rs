@@ -7,6 +7,7 @@
 mod acceptor;
 mod backlog;
 mod buffers;
+mod census;
 mod client;
 mod connection;
 mod context;
@@ -15,12 +16,15 @@ mod descriptors;
 mod dial;
 mod duplex;
 mod ending;
+mod fairness;
 mod flow;
 mod housekeeping;
 mod keepalive;
+mod line;
 mod listeners;
 mod outcome;
 mod pipes;
+mod pressure;
 mod settings;
 mod shared;
 mod side;
@@ -32,6 +36,7 @@ use std::net::IpAddr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::thread;
+use std::time::Instant;
 
 use anyhow::Context as _;
 
@@ -41,7 +46,7 @@ pub use takeover::TakeoverResets;
 pub use tproxy::TproxyTable;
 
 use super::{ClientResetter, DataPath, Evictor};
-use crate::model::{ClientConnection, ClientUpdate, FrontendStatus};
+use crate::model::{Alarm, ClientConnection, ClientUpdate, FrontendStatus};
 use crate::pool::Pool;
 use ending::Rejection;
 use shared::{Command, Mailbox, Shared, VipRelease};
@@ -103,6 +108,10 @@ impl Relay {
         self.shared.workers[0].send(Command::Listen(listeners.sockets));
     }
 
+    pub fn alarm(&self) -> Option<Alarm> {
+        self.shared.pressure.alarm(Instant::now())
+    }
+
     pub fn reconfigure(&self, settings: &Settings) {
         self.shared
             .broadcast(|| Command::Configure(settings.clone()));
@@ -123,6 +132,7 @@ fn spawn(
         counters: Default::default(),
         descriptors: Default::default(),
         pipes: Default::default(),
+        pressure: Default::default(),
     });
     let for_clock = shared.clone();
     let clock = thread::Builder::new().name("relay-clock".into());

@@ -12,7 +12,9 @@ use socket2::Socket;
 use super::client::ClientSocket;
 use super::counters::Counters;
 use super::descriptors::Descriptors;
+use super::fairness::{Occupant, Place};
 use super::pipes::Pipes;
+use super::pressure::Pressure;
 use super::settings::Settings;
 use crate::datapath::ReleaseGuard;
 use crate::pool::{Eviction, Heartbeat, Pool, Target};
@@ -23,6 +25,15 @@ pub(super) enum Command {
     Receive(Socket, SocketAddr),
     Serve(ClientSocket, Arc<Target>),
     Listen(Vec<Socket>),
+    /// For the acceptor: a client that a worker could not serve after all.
+    Return(ClientSocket),
+    /// For the acceptor: a connection is over the limit.
+    WantCensus,
+    Census,
+    /// For the acceptor: one worker's answer to a census.
+    Occupants(Vec<Occupant>),
+    /// Ends a connection, and serves the client in its place.
+    GiveWay(Place, Option<ClientSocket>),
     Configure(Settings),
     Evict(Eviction),
     ResetClients(Arc<VipRelease>),
@@ -88,6 +99,7 @@ pub(super) struct Shared {
     pub counters: Counters,
     pub descriptors: Descriptors,
     pub pipes: Pipes,
+    pub pressure: Pressure,
     /// The first worker also accepts.
     pub workers: Vec<Mailbox>,
 }

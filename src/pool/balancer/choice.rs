@@ -27,12 +27,22 @@ impl Balancer {
     /// Chooses a client's first backend. With one, the client counts until [`Self::depart`],
     /// and the attempt until [`Self::abandon`] or the client's departure.
     pub fn admit(&mut self, client: Client, now: Instant) -> Choice {
+        match client {
+            Client::Regular(_) if self.is_full() => Choice::Full,
+            _ => self.admit_in_place(client, now),
+        }
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.connections >= self.max_connections
+    }
+
+    /// As [`Self::admit`], for a client in the place of one that has just departed. After a reload
+    /// has lowered the limit, the pool may be full even so.
+    pub fn admit_in_place(&mut self, client: Client, now: Instant) -> Choice {
         let Client::Regular(ip) = client else {
             return self.choose(client, &[], Tier::Silent, now);
         };
-        if self.connections >= self.max_connections {
-            return Choice::Full;
-        }
         let steered = self.rebalancer.take_steering(ip);
         let stuck = steered.or_else(|| Some(self.table.get(ip, now)?.backend));
         let stuck = stuck.or_else(|| self.detours.destination(ip));
@@ -56,7 +66,9 @@ impl Balancer {
     }
 
     /// Counts a witness's connection to `backend` as that of a regular client from now on.
-    pub fn promote(&mut self, client: IpAddr, backend: BackendId, now: Instant) {
+    /// Returns whether the limits had room for it.
+    pub fn promote(&mut self, client: IpAddr, backend: BackendId, now: Instant) -> bool {
+        let has_room = !self.is_full() && self.member(backend).is_none_or(Member::has_room);
         self.connections += 1;
         self.connections_peak = self.connections_peak.max(self.connections + self.adopted);
         if let Some(member) = self.counted(Client::Regular(client), backend) {
@@ -67,6 +79,7 @@ impl Balancer {
         if self.table.get(client, now).is_none() {
             self.follow(client, backend, now);
         }
+        has_room
     }
 
     /// Chooses a backend that is not among those `tried`. While an attempt on `pending` may yet

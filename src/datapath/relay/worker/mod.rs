@@ -1,5 +1,6 @@
 //! One relay thread: an epoll loop over its share of the connections.
 
+mod room;
 mod upkeep;
 
 use std::collections::BTreeSet;
@@ -188,12 +189,16 @@ impl Worker {
     }
 
     fn end(&mut self, slot: usize, ending: Ending) {
+        self.remove(slot).end(ending, &self.context);
+    }
+
+    fn remove(&mut self, slot: usize) -> Box<Connection> {
         let connection = self.connections.remove(slot);
         if let Some(due) = connection.timer {
             self.timers.remove(&(due, slot));
         }
         self.mailbox().connections.fetch_sub(1, Relaxed);
-        connection.end(ending, &self.context);
+        connection
     }
 
     fn end_where(&mut self, ending: Ending, mut is_due: impl FnMut(&Connection) -> bool) {
@@ -212,6 +217,15 @@ impl Worker {
             Command::Listen(listeners) => {
                 self.use_acceptor(|acceptor, context| acceptor.listen(listeners, context));
             }
+            Command::Return(client) => {
+                self.use_acceptor(|acceptor, context| acceptor.place(client, context));
+            }
+            Command::WantCensus => self.use_acceptor(|acceptor, _| acceptor.wants_census = true),
+            Command::Census => self.answer_census(),
+            Command::Occupants(answer) => {
+                self.use_acceptor(|acceptor, context| acceptor.on_census(answer, context));
+            }
+            Command::GiveWay(place, newcomer) => self.give_way(place, newcomer),
             Command::Configure(settings) => self.context.settings = settings,
             Command::Evict(eviction) => self.evict(&eviction),
             Command::ResetClients(release) => self.reset_clients(&release),

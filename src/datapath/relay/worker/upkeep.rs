@@ -25,6 +25,7 @@ impl Worker {
         self.settle_connections();
         self.doubt_some_clients();
         self.end_dead_connections();
+        self.use_acceptor(|acceptor, context| acceptor.watch_limit(context));
         if let Some(limit) = self.context.settings.idle_timeout {
             let now = self.context.now;
             let is_idle = |one: &Connection| one.last_active().is_some_and(|at| now >= at + limit);

@@ -1,5 +1,7 @@
 //! Accepts clients, queues them while the limits are reached, and deals them to the workers.
 
+mod limit;
+
 use std::collections::VecDeque;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
@@ -12,13 +14,15 @@ use rustix::io::Errno;
 use socket2::Socket;
 
 use super::backlog;
+use super::census::Census;
 use super::client::ClientSocket;
 use super::context::{Context, Token};
 use super::ending::{Ending, Rejection};
+use super::line::Line;
 use super::listeners::BACKLOG;
 use super::shared::Command;
 use crate::datapath::access_log::Served;
-use crate::pool::{Choice, Client, Target};
+use crate::pool::{Choice, Target};
 use crate::sync::lock;
 
 /// The most clients accepted before open connections get their turn.
@@ -37,7 +41,12 @@ pub(super) struct Acceptor {
     busy_turns: usize,
     paused_until: Option<Instant>,
     releasing: Option<(Vec<IpAddr>, Instant)>,
-    queue: VecDeque<ClientSocket>,
+    queue: Line,
+    /// Clients that can't be queued. The next census makes room for them, or they are turned away.
+    overflow: Line,
+    census: Census,
+    pub wants_census: bool,
+    next_verification: Instant,
     /// Clients for the acceptor's own worker.
     pub admitted: VecDeque<(ClientSocket, Arc<Target>)>,
 }
@@ -49,15 +58,22 @@ impl Acceptor {
             busy_turns: 0,
             paused_until: None,
             releasing: None,
-            queue: VecDeque::new(),
+            queue: Line::default(),
+            overflow: Line::default(),
+            census: Census::new(context.now),
+            wants_census: false,
+            next_verification: context.now,
             admitted: VecDeque::new(),
         })
     }
 
     pub fn deadline(&self, context: &Context) -> Option<Instant> {
-        let first = self.queue.front();
+        let first = self.queue.first();
         let expiry = first.map(|client| client.arrived + context.settings.queue_timeout);
-        expiry.into_iter().chain(self.paused_until).min()
+        [expiry, self.paused_until, self.next_census()]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     pub fn turn(&mut self, has_callers: bool, context: &Context) {
@@ -76,15 +92,21 @@ impl Acceptor {
             self.accept(burst, context);
         }
         self.serve_queue(context);
+        if self.next_census().is_some_and(|at| at <= context.now) {
+            self.wants_census = false;
+            self.census.start(&context.shared, context.now);
+        }
     }
 
     /// Resets the clients of `vips` that no worker has yet, and those about to arrive.
     pub fn turn_away(&mut self, vips: &[IpAddr], context: &Context) {
         self.releasing = Some((vips.to_vec(), context.now + RELEASE_TIME));
-        for client in std::mem::take(&mut self.queue) {
-            match client.dialled(vips) {
-                Some(_) => close(client, Ending::VipMoved, context),
-                None => self.queue.push_back(client),
+        for line in [&mut self.queue, &mut self.overflow] {
+            for client in line.take_all() {
+                match client.dialled(vips) {
+                    Some(_) => close(client, Ending::VipMoved, context),
+                    None => line.push(client),
+                }
             }
         }
         self.publish_queue(context);
@@ -143,31 +165,28 @@ impl Acceptor {
             &shared.pool.journal,
             context.now,
         );
+        self.place(client, context);
+    }
+
+    /// Serves a client, has it wait, or turns it away.
+    pub fn place(&mut self, mut client: ClientSocket, context: &Context) {
         if let Some((vips, _)) = &self.releasing
             && client.dialled(vips).is_some()
         {
             return close(client, Ending::VipMoved, context);
         }
-        if !shared
-            .descriptors
-            .may_keep_for(client.kind, &client.side.socket)
-        {
-            return reject(client, Rejection::OutOfResources, context);
-        }
-        let must_wait = !self.queue.is_empty() && matches!(client.kind, Client::Regular(_));
-        let waiting = if must_wait {
-            Some(client)
-        } else {
-            self.admit(client, context)
+        let descriptors = &context.shared.descriptors;
+        client.lacks_resources |= !descriptors.may_keep_for(client.kind, &client.side.socket);
+        let must_wait = client.lacks_resources || (!self.queue.is_empty() && !client.is_witness());
+        let waiting = match must_wait {
+            true => Some(client),
+            false => self.admit(client, context),
         };
         match waiting {
-            Some(client) if self.queue.len() >= settings.max_queue => {
-                reject(client, Rejection::QueueFull, context);
+            Some(client) if client.is_witness() && client.lacks_resources => {
+                reject(client, Rejection::OutOfResources, context);
             }
-            Some(client) => {
-                self.queue.push_back(client);
-                self.publish_queue(context);
-            }
+            Some(client) => self.hold(client, context),
             None => {}
         }
     }
@@ -201,18 +220,19 @@ impl Acceptor {
         if self.queue.is_empty() {
             return;
         }
-        while let Some(client) = self.queue.pop_front() {
+        while let Some(client) = self.queue.take_first() {
             let Some(client) = self.admit(client, context) else {
                 continue;
             };
             if context.now < client.arrived + context.settings.queue_timeout {
-                self.queue.push_front(client);
+                self.queue.put_back(client);
                 break;
             }
             reject(client, Rejection::QueueTimeout, context);
         }
         if self.queue.is_empty() {
-            self.queue.shrink_to_fit();
+            // Gives back the memory.
+            self.queue = Line::default();
         }
         self.publish_queue(context);
     }
