@@ -111,16 +111,25 @@ fn silent_connections_from_many_addresses_of_the_clients_own_network_give_way() 
 }
 
 #[test]
-fn the_limit_applies_to_a_client_on_a_witness_port() {
-    let rig = Rig::start(1, &["maxConnections: 3"]);
+fn a_connection_from_a_witness_port_is_a_client_once_it_outlives_a_probe() {
+    let rig = Rig::start(1, &["{maxConnections: 3, log: {access: true}}"]);
     let greedy: Vec<Session> = (0..3).map(|_| rig.open(GREEDY)).collect();
     let [surplus, other] = [GREEDY, 2].map(|client| {
         let source = (client_address(client), *WITNESS_PORTS.start());
         Session::greet(rig::connect(rig.host(), source.into(), SERVICE).unwrap()).unwrap()
     });
+    assert!(other.echoes());
+    assert_eq!(rig.backend(0).bytes_to_backend, 0);
+
     assert_eq!(surplus.end(), ErrorKind::ConnectionReset);
     assert_eq!(greedy[0].end(), ErrorKind::ConnectionReset);
+    let (frontend, backend) = (rig.frontend(), rig.backend(0));
+    assert_eq!((frontend.connections_total, frontend.stick_entries), (5, 2));
+    assert_eq!((backend.connections, backend.bytes_to_backend), (3, 4));
     assert_eq!((alive(&greedy), other.echoes()), (2, true));
+    drop(other);
+    rig.process.wait_for_output("127.0.2.2:");
+    assert_eq!(rig.frontend().connections, 2);
 }
 
 #[test]

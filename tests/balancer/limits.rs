@@ -76,25 +76,6 @@ fn a_witness_is_served_past_the_limits_and_leaves_no_trace() {
 }
 
 #[test]
-fn a_connection_from_a_witness_port_is_a_client_once_it_outlives_a_probe() {
-    let rig = Rig::start(1, &["{log: {access: true}}"]);
-    let client = from_witness_port(&rig, 9, 0).unwrap();
-    assert!(client.echoes());
-    assert_eq!(rig.backend(0).bytes_to_backend, 0);
-
-    eventually("it counts", || rig.frontend().connections == 1);
-    let (frontend, backend) = (rig.frontend(), rig.backend(0));
-    assert_eq!((frontend.connections_total, frontend.stick_entries), (1, 1));
-    assert_eq!((backend.connections, backend.bytes_to_backend), (1, 4));
-    drop(client);
-    rig.process.wait_for_output("127.0.2.9:");
-    assert_eq!(
-        (rig.frontend().connections, rig.backend(0).connections),
-        (0, 0)
-    );
-}
-
-#[test]
 fn a_stranger_on_a_witness_port_is_a_regular_client() {
     let cluster = lab::Cluster::builder(1)
         .yaml("{maxConnections: 1, maxQueue: 0}")

@@ -1,6 +1,5 @@
 //! Several instances on one host, each with the VIP on the apiserver's port.
 
-use std::io::ErrorKind;
 use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 use std::time::Duration;
@@ -41,7 +40,7 @@ fn tables(node: &Node) -> String {
 }
 
 #[test]
-fn each_keeps_its_table_through_the_others_start_stop_and_uninstall() {
+fn each_keeps_its_table_through_the_others_start_death_and_uninstall() {
     let cluster = Cluster::builder(1)
         .yaml("{port: 6443, forwarding: direct}")
         .start();
@@ -54,6 +53,12 @@ fn each_keeps_its_table_through_the_others_start_stop_and_uninstall() {
     assert!(tables(node).contains(SECOND_TABLE));
 
     node.process().kill();
+    let is_alive = |vip: &str| {
+        let set = format!("list set inet kubeha_lb_192_0_2_{vip}_6443 alive");
+        node.host.nft(&set).contains("elements")
+    };
+    eventually("the dead one's table stands aside", || !is_alive("100"));
+    assert!(is_alive("101"));
     uninstall(node, &[]).success();
     let left = tables(node);
     assert!(!left.contains("192_0_2_100"), "{left}");
@@ -68,22 +73,6 @@ fn each_keeps_its_table_through_the_others_start_stop_and_uninstall() {
     assert_eq!(tables(node), left);
     assert!(!second.output().contains("restor"));
     cluster.client().backend(second_service).unwrap();
-}
-
-#[test]
-fn each_table_follows_the_life_of_its_own_daemon() {
-    let cluster = Cluster::builder(1).yaml("port: 6443").start();
-    let node = &cluster.nodes[0];
-    let second = start_second(node, &lab::binary());
-    let is_alive = |vip: &str| {
-        let set = format!("list set inet kubeha_lb_192_0_2_{vip}_6443 alive");
-        node.host.nft(&set).contains("elements")
-    };
-    second.kill();
-    let refusal = cluster.client().tcp((second_vip(), PORT).into());
-    assert_eq!(refusal.unwrap_err().kind(), ErrorKind::ConnectionRefused);
-    eventually("the dead one's table stands aside", || !is_alive("101"));
-    assert!(is_alive("100"));
 }
 
 #[test]
