@@ -49,6 +49,23 @@ tests:
               summary: The VIP keeps moving.
               description: Each node logs why it took or gave up the VIP.
 
+  - name: a VIP that does not answer is reported once, and not for a takeover's length
+    interval: 15s
+    input_series:
+      - series: kubeha_alarm{job="lb", instance="a", kind="vip_unreachable"}
+        values: 0 1 0 0 1x10
+      - series: kubeha_alarm{job="lb", instance="b", kind="vip_unreachable"}
+        values: 0 1 0 0 1x10
+    alert_rule_test:
+      - {eval_time: 45s, alertname: KubehaVipUnreachable, exp_alerts: []}
+      - eval_time: 2m
+        alertname: KubehaVipUnreachable
+        exp_alerts:
+          - exp_labels: {severity: critical, job: lb}
+            exp_annotations:
+              summary: The VIP does not answer the masters.
+              description: kubeha-lb status gives the likely cause.
+
   - name: an alarm with a rule of its own is not reported twice
     interval: 1m
     input_series:

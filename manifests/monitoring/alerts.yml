@@ -18,6 +18,14 @@ groups:
           summary: "{{ $value }} nodes hold the VIP."
           description: Check the network between the masters.
 
+      - alert: KubehaVipUnreachable
+        expr: max by (cluster, job) (kubeha_alarm{kind="vip_unreachable"}) == 1
+        for: 30s
+        labels: {severity: critical}
+        annotations:
+          summary: "The VIP does not answer the masters."
+          description: kubeha-lb status gives the likely cause.
+
       # A move counts on two nodes, and restarting three nodes in turn makes up to three moves.
       - alert: KubehaVipFlapping
         expr: sum by (cluster, job) (increase(kubeha_vip_transitions_total[15m])) > 9
@@ -149,7 +157,7 @@ groups:
 
       # The wait outlasts a rollout, during which configs differ.
       - alert: KubehaAlarm
-        expr: kubeha_alarm{kind!~"adverts_blocked|direct_unavailable|reload_failed"} == 1
+        expr: kubeha_alarm{kind!~"adverts_blocked|direct_unavailable|reload_failed|vip_unreachable"} == 1
         for: 15m
         labels: {severity: warning}
         annotations:

@@ -158,7 +158,10 @@ fn local_row(status: &Status) -> NodeRow {
         is_local: true,
         tone: vip.map_or(Tone::Good, |vip| role_tone(vip.role)),
         role: vip.map_or("up".into(), |vip| vip.role.to_string()),
-        priority: vip.map_or("-".into(), |vip| vip.priority.to_string()),
+        priority: vip.map_or("-".into(), |vip| match vip.advertised_priority {
+            Some(now) if now != vip.priority => format!("{} (now {now})", vip.priority),
+            _ => vip.priority.to_string(),
+        }),
         connections: status.frontend.connections.to_string(),
         detail: detail.unwrap_or_default(),
     }
@@ -186,6 +189,7 @@ fn peer_row(status: &Status, peer: &PeerStatus) -> NodeRow {
     }];
     if let Some(view) = view {
         notes.extend(view.leaving.then(|| "stepped down or stopping".to_owned()));
+        notes.extend(view.impairment().map(|it| it.to_string()));
         notes.extend((view.version != status.version).then(|| format!("runs {}", view.version)));
     }
     let offset = peer.clock_offset_seconds.unwrap_or_default();

@@ -5,7 +5,9 @@ use std::fmt;
 use serde::Serialize;
 
 use super::words::{self, counted};
-use crate::model::{AdminState, AlarmKind, BackendStatus, Channel, Health, Role, Status, Trouble};
+use crate::model::{
+    AdminState, AlarmKind, BackendStatus, Channel, Health, NodeView, Role, Status, Trouble,
+};
 
 /// Keeps the summary of a large pool to a line or two.
 const MOST_NAMES: usize = 5;
@@ -75,6 +77,7 @@ impl Judgement {
             problem("certificate", " expired", expired.map(|b| b.name.clone())),
             problem("peer", " unreachable", lost.map(|peer| peer.name.clone())),
             problem("node", " in fault", in_role(Role::Fault)),
+            problem("node", " impaired", impaired_peers(status)),
             problem("alarm", "", alarms),
         ]
         .into_iter()
@@ -84,17 +87,20 @@ impl Judgement {
         let can_serve = backends.iter().any(|one| {
             one.is_usable() && !has_expired(&one) && !one.trouble.is_some_and(Trouble::is_total)
         });
-        let verdict = if !status.live || !can_serve || holder == Some(Holder::Nobody) {
-            Verdict::Failing
-        } else if out.is_empty() && problems.is_empty() {
-            Verdict::Healthy
-        } else {
-            Verdict::Degraded
-        };
+        let is_unanswered = (status.alarms.iter()).any(|it| it.kind == AlarmKind::VipUnreachable);
+        let verdict =
+            if !status.live || !can_serve || is_unanswered || holder == Some(Holder::Nobody) {
+                Verdict::Failing
+            } else if out.is_empty() && problems.is_empty() {
+                Verdict::Healthy
+            } else {
+                Verdict::Degraded
+            };
 
         let mut facts = Vec::new();
         facts.extend((!status.live).then(|| "this node's relay or election is stuck".to_owned()));
         facts.extend(holder.map(|holder| format!("{} holds the VIP", holder.name())));
+        facts.extend(is_unanswered.then(|| "the VIP does not answer".to_owned()));
         facts.push(format!(
             "{} of {} usable{}",
             backends.len() - out.len(),
@@ -129,6 +135,13 @@ fn failing_elsewhere(status: &Status) -> impl Iterator<Item = String> {
             fails.then(|| format!("{} from {}", backend.name, peer.name))
         })
     })
+}
+
+fn impaired_peers(status: &Status) -> impl Iterator<Item = String> {
+    let is_impaired = |view: &NodeView| view.impairment().is_some();
+    let impaired =
+        (status.peers.iter()).filter(move |peer| peer.view.as_ref().is_some_and(is_impaired));
+    impaired.map(|peer| peer.name.clone())
 }
 
 /// Those that say so themselves. Without a VIP, roles mean nothing.
@@ -197,7 +210,7 @@ pub fn seconds_since_1970() -> i64 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Alarm, BackendView, NodeView, PeerStatus, VipStatus};
+    use crate::model::{Alarm, BackendView, PeerStatus, VipStatus};
 
     const NOW: i64 = 1000;
 

@@ -145,8 +145,7 @@ pub struct Node {
     pub address: Address,
     /// The node's address in the other IP family, for a dual-stack kubelet and direct forwarding.
     pub secondary_address: Option<Address>,
-    /// Overrides `vrrp.priority` on this node.
-    #[schemars(range(min = 1))]
+    /// Overrides `vrrp.priority` on this node. With 0, the node never holds the VIP.
     pub priority: Option<u8>,
     /// Overrides `interface` on this node.
     pub interface: Option<String>,

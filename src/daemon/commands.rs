@@ -8,7 +8,9 @@ use tracing::info;
 
 use super::state::Daemon;
 use crate::election::Event;
-use crate::model::{AdminState, BackendStatus, Channel, Command, Outcome, Override, Role};
+use crate::model::{
+    AdminState, BackendStatus, Channel, Command, Impairment, Outcome, Override, Role,
+};
 use crate::peers::Message;
 use crate::pool::Overrides;
 
@@ -196,18 +198,31 @@ impl Daemon {
             ));
         };
         let peers = self.channel.statuses(&config);
-        let role = match peers.into_iter().find(|peer| peer.name == name) {
-            Some(peer) => peer.view.map(|view| view.role),
-            None => self.role(),
+        let mut views = peers.iter().filter_map(|peer| peer.view.as_ref());
+        let shared = self
+            .view()
+            .impairment()
+            .filter(|own| views.all(|it| it.impairment() == Some(*own)));
+        let view = match peers.into_iter().find(|peer| peer.name == name) {
+            Some(peer) => peer.view,
+            None => Some(self.view()),
         };
-        match role {
+        // Where every node has the same trouble, it is no reason to prefer one.
+        let is_worse = |it: &Impairment| it.is_total() && shared != Some(*it);
+        match view {
             _ if !self.channel.is_on() => Err(
                 "choosing a node needs the peer channel; set `secret`, or leave out --to".into(),
             ),
             None => Err(format!(
                 "{name} can't be reached on the peer channel; see `kubeha-lb status`"
             )),
-            Some(Role::Fault) => Err(format!(
+            Some(view) if view.priority == 0 => Err(format!(
+                "{name} has priority 0, so it never holds the VIP; choose another node"
+            )),
+            Some(view) if let Some(why) = view.impairment().filter(is_worse) => Err(format!(
+                "clients could not reach the VIP on {name}, since {why}; see `kubeha-lb status` there"
+            )),
+            Some(view) if view.role == Role::Fault => Err(format!(
                 "{name} can't hold the VIP now; see `kubeha-lb status` there"
             )),
             Some(_) => {

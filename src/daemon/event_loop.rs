@@ -143,6 +143,7 @@ impl Daemon {
                 }
             }
             Notice::HandoverFailed => self.step_downs.on_handover_failed(&self.identity.name),
+            Notice::ReachabilityChanged => self.publish_view(),
             Notice::ContestWon => {
                 self.api.relay.verify_clients();
                 self.notify(Role::Holder);

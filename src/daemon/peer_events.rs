@@ -11,13 +11,12 @@ impl Daemon {
     pub(super) fn on_peer(&mut self, event: peers::Event) {
         match event {
             peers::Event::Up(peer) => self.on_peer_up(&peer),
-            peers::Event::Down { peer, closed } => {
+            peers::Event::Down { peer, parting } => {
                 let has_peers = self.channel.connected().next().is_some();
                 self.api.pool.journal.set_enabled(has_peers);
                 self.api.relay.on_peer_lost(&peer.name);
                 self.review_peers();
-                let address = peer.address;
-                self.tell_election(Event::PeerLost { address, closed });
+                self.tell_election(Event::PeerLost(peer.address, parting));
             }
             peers::Event::View(PeerId { address, .. }, view) => {
                 let peer = election::Peer {
@@ -25,6 +24,7 @@ impl Daemon {
                     priority: view.priority,
                     leaving: view.leaving,
                     capacity: view.capacity,
+                    reachability: view.reachability.clone(),
                 };
                 self.tell_election(Event::PeerSpoke(address, peer));
                 self.review_peers();

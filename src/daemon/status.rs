@@ -67,6 +67,8 @@ impl Daemon {
             interface: election.interface,
             role: election.role,
             priority: self.identity.priority(&config),
+            advertised_priority: election.advertised_priority,
+            reachability: election.reachability,
             holder: match election.role {
                 Role::Holder => Some(self.identity.name.clone()),
                 Role::Backup | Role::Fault => holder.map(|address| self.name_of(address)),
@@ -87,12 +89,15 @@ impl Daemon {
     }
 
     pub(super) fn publish_view(&self) {
-        if !self.channel.is_on() {
-            return;
+        if self.channel.is_on() {
+            self.channel.publish(self.view());
         }
+    }
+
+    pub(super) fn view(&self) -> NodeView {
         let election = self.vip.as_ref().map(Instance::snapshot);
         let pool = &self.api.pool;
-        self.channel.publish(NodeView {
+        NodeView {
             // A plain balancer can be nobody's successor.
             role: election
                 .as_ref()
@@ -100,11 +105,12 @@ impl Daemon {
             priority: self.identity.priority(&self.config()),
             leaving: election.as_ref().is_some_and(|election| election.leaving),
             capacity: pool.capacity().borrow().unwrap_or_default(),
-            mac: election.and_then(|election| election.mac),
+            mac: election.as_ref().and_then(|election| election.mac),
+            reachability: election.map(|election| election.reachability),
             backends: pool.backends().borrow().clone(),
             config: self.digests.clone(),
             direct: self.api.direct.state().borrow().view.clone(),
             version: env!("CARGO_PKG_VERSION").into(),
-        });
+        }
     }
 }

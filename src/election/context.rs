@@ -1,4 +1,5 @@
-//! What a node knows besides its role: its settings, its backends' state and its peers.
+//! What a node knows besides its role: its settings, its backends' state, its checks and its
+//! peers.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -6,12 +7,14 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::checks::Checks;
 use super::isolation::Isolation;
-use super::settings::{Rank, Settings};
+use super::replacement::{Replaced, Replacement};
+use super::settings::{LOWEST_PRIORITY, OWNER_PRIORITY, Rank, Settings};
 use super::timing::STAGGER;
 use super::{Neighbour, Peer};
 use crate::config::{Config, Identity};
-use crate::model::{Capacity, Role};
+use crate::model::{Capacity, Impairment};
 
 #[derive(Debug)]
 pub(super) struct Context {
@@ -23,6 +26,11 @@ pub(super) struct Context {
     /// What each connected peer last said.
     pub peers: BTreeMap<IpAddr, Peer>,
     pub isolation: Isolation,
+    pub checks: Checks,
+    /// As of the last review.
+    pub impairment: Option<Impairment>,
+    pub replacing: Option<Replacement>,
+    pub replaced: Option<Replaced>,
     /// An operator has asked this node to step down.
     pub leaving: bool,
     /// A holder that must not be preempted: an operator chose it, or it can't hear us.
@@ -38,6 +46,10 @@ impl Context {
             capacity_since: now,
             peers: BTreeMap::new(),
             isolation: Isolation::default(),
+            checks: Checks::default(),
+            impairment: None,
+            replacing: None,
+            replaced: None,
             leaving: false,
             spared: None,
         }
@@ -59,14 +71,37 @@ impl Context {
         self.settings.nodes != before
     }
 
-    /// The rank that this node advertises. With preemption the operator wants priorities to
-    /// decide, and a lowered one would invite it.
+    /// The rank that this node advertises.
     pub fn rank(&self, now: Instant) -> Rank {
         let me = self.settings.me;
-        match self.isolation.applies(now) && self.settings.preempt_after.is_none() {
-            true => Rank { priority: 1, ..me },
-            false => me,
-        }
+        // With preemption the operator wants priorities to decide who holds after a partition.
+        let was_cut_off = self.isolation.applies(now) && self.settings.preempt_after.is_none();
+        let priority = match self.replacing {
+            Some(_) => OWNER_PRIORITY,
+            None if was_cut_off || self.is_unheard() => LOWEST_PRIORITY,
+            None => me.priority.max(LOWEST_PRIORITY),
+        };
+        Rank { priority, ..me }
+    }
+
+    /// No other node is heard, so there may be a holder that this one can't hear.
+    pub fn is_unheard(&self) -> bool {
+        self.checks.hearing.is_lost() && !self.settings.nodes.is_empty()
+    }
+
+    pub fn may_hold(&self) -> bool {
+        self.settings.me.priority > 0
+    }
+
+    /// What a node says on the channel, or else what the config gives it.
+    pub fn priority_of(&self, address: IpAddr) -> Option<u8> {
+        let told = self.peers.get(&address).map(|peer| peer.priority);
+        let mut others = self.settings.others.iter().flatten();
+        told.or_else(|| Some(others.find(|other| other.address == address)?.priority))
+    }
+
+    pub fn is_replacing(&self, address: IpAddr) -> bool {
+        self.replacing.is_some_and(|it| it.of == address)
     }
 
     pub fn lacks_backend(&self) -> bool {
@@ -100,7 +135,10 @@ impl Context {
         let better_placed = |address: &IpAddr| Some(*address) != holder;
         let would_serve_worse =
             self.lacks_backend() && self.peers_with_backend().any(better_placed);
-        by_rank + self.round() * (u32::from(would_serve_worse) + u32::from(self.leaving))
+        let impaired = self
+            .impairment
+            .map_or(0, |it| if it.is_total() { 3 } else { 1 });
+        by_rank + self.round() * (u32::from(would_serve_worse) + u32::from(self.leaving) + impaired)
     }
 
     pub fn longest_stagger(&self) -> Duration {
@@ -118,43 +156,44 @@ impl Context {
     }
 
     pub fn peers_with_backend(&self) -> impl Iterator<Item = &IpAddr> {
-        let serves = |peer: &Peer| peer.role != Role::Fault && peer.capacity > Capacity::None;
+        let serves = |peer: &Peer| self.could_succeed(peer) && peer.capacity > Capacity::None;
         self.peers
             .iter()
             .filter(move |(_, peer)| serves(peer))
             .map(|(address, _)| address)
     }
 
+    /// It may hold the VIP, and would not shut out clients that this node lets in.
+    pub fn could_succeed(&self, peer: &Peer) -> bool {
+        let is_worse = |theirs: Impairment| theirs.is_total() && self.impairment != Some(theirs);
+        peer.may_hold() && !peer.impairment().is_some_and(is_worse)
+    }
+
     /// The peers that could take over, best first.
-    pub fn successors(&self) -> Vec<IpAddr> {
-        let mut fit: Vec<_> = self
-            .peers
-            .iter()
-            .filter(|(_, peer)| peer.role != Role::Fault)
-            .collect();
+    pub fn successors(&self) -> impl Iterator<Item = (IpAddr, &Peer)> {
+        let mut fit: Vec<_> = self.peers.iter().filter(|(_, it)| it.may_hold()).collect();
         fit.sort_by_key(|(address, peer)| {
-            let answers = peer.capacity > Capacity::None;
             Reverse((
-                answers,
+                self.could_succeed(peer),
+                peer.capacity > Capacity::None,
+                peer.impairment().is_none(),
                 !peer.leaving,
                 peer.capacity,
                 peer.priority,
                 **address,
             ))
         });
-        fit.into_iter().map(|(address, _)| *address).collect()
+        fit.into_iter().map(|(address, peer)| (*address, peer))
     }
 
     /// Whether `neighbour` outranks this node, or `None` if it is not one of the cluster.
     pub fn is_outranked_by(&self, neighbour: Neighbour) -> Option<bool> {
-        let Some(others) = &self.settings.others else {
+        if self.settings.others.is_none() {
             // Any sender may be a node, and none has a known rank.
             return Some(false);
-        };
+        }
         let address = neighbour.node?;
-        let told = self.peers.get(&address).map(|peer| peer.priority);
-        let listed = others.iter().find(|other| other.address == address);
-        let priority = told.or(listed.map(|other| other.priority))?;
+        let priority = self.priority_of(address)?;
         Some(Rank { priority, address } > self.settings.me)
     }
 }

@@ -4,9 +4,11 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::Rejected;
+use super::{Reason, Rejected};
 use crate::config::Config;
-use crate::model::{Advert, Capacity, Mac, Malformed, Role};
+use crate::model::{
+    Advert, Capacity, Gateway, Impairment, Mac, Malformed, Parting, Reachability, Role,
+};
 
 #[derive(Debug, Clone)]
 pub enum Event {
@@ -29,12 +31,15 @@ pub enum Event {
         asked: Instant,
         result: ProbeResult,
     },
-    /// What a witness probe of another node's own address has found.
+    /// What a probe that [`Action::WitnessNode`] started has found.
     NodeProbed(IpAddr, ProbeResult),
     /// The interface is usable while it is up and has this node's own address.
     InterfaceChecked {
         is_usable: bool,
     },
+    RoutesChecked(Routes),
+    /// This host's firewall would not let the last advertisement out.
+    AdvertForbidden,
     /// The kernel refused this many of the VIPs.
     LeaseRefused {
         vips: usize,
@@ -44,11 +49,7 @@ pub enum Event {
     Capacity(Capacity),
     Reload(Arc<Config>),
     PeerSpoke(IpAddr, Peer),
-    /// `closed` means that its kernel ended the channel, as after a kill.
-    PeerLost {
-        address: IpAddr,
-        closed: bool,
-    },
+    PeerLost(IpAddr, Parting),
     /// The holder asks this node to succeed it.
     TakeOver {
         from: IpAddr,
@@ -70,6 +71,19 @@ pub enum ProbeResult {
     Refused,
 }
 
+/// What this host's routes say.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Routes {
+    /// Packets for the VIP stay on this host. A backup then has a copy of it, on `lo` or
+    /// `kube-ipvs0`.
+    pub is_vip_local: bool,
+    /// Whether the VIP's interface has an address of its own in the VIP's subnet. `None` where it
+    /// is not Ethernet.
+    pub is_in_subnet: Option<bool>,
+    /// What the gateway has answered since the last check.
+    pub gateway: Gateway,
+}
+
 /// Another host on the link.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Neighbour {
@@ -79,18 +93,31 @@ pub struct Neighbour {
 }
 
 /// What a node on the peer channel says of itself.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Peer {
     pub role: Role,
     pub priority: u8,
     pub leaving: bool,
     pub capacity: Capacity,
+    /// Absent from a release that does not check it.
+    pub reachability: Option<Reachability>,
+}
+
+impl Peer {
+    pub fn may_hold(&self) -> bool {
+        self.role != Role::Fault && self.priority > 0
+    }
+
+    pub fn impairment(&self) -> Option<Impairment> {
+        self.reachability.as_ref()?.impairment
+    }
 }
 
 /// Actions are carried out in order. Where one has an outcome, the election is told of it before
 /// the next is taken, because the outcome may call off the rest.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Action {
+    /// The outcome of a refusal by this host's firewall is [`Event::AdvertForbidden`].
     Advertise(Advert, Recipients),
     /// Add the VIP, or renew its lifetime. The outcome of a failure is [`Event::LeaseRefused`].
     Lease,
@@ -101,18 +128,22 @@ pub enum Action {
     ArpProbe,
     /// Start a witness probe of the VIP.
     Witness(SocketAddr),
-    /// Start a witness probe of another node's own address.
+    /// Start a witness probe of a node's own address, or of the VIP that this node holds.
     WitnessNode(SocketAddr),
     /// Look at the interface again, and listen on it for the nodes as they are now. The outcome is
     /// [`Event::InterfaceChecked`].
     CheckInterface,
+    /// Look at the routes, and probe the gateway. The outcome is [`Event::RoutesChecked`].
+    CheckRoutes,
     AskToTakeOver(IpAddr),
+    /// What the peers should be told has changed.
+    ReportReachability,
     ReportAdvertAccepted,
     ReportAdvertRejected(IpAddr, Rejected),
     /// The wait after a refused lease has ended.
     ReportBackOffOver,
     /// Nobody took over, so this node keeps the VIP.
-    ReportHandoverFailed,
+    ReportHandoverFailed(Reason),
     /// Another node held the VIP for a while, and may have moved what `notify.command` moves.
     ReportContestWon,
 }

@@ -1,18 +1,62 @@
-//! ProbeResult a successor while still serving, so that a planned move refuses no connection.
+//! Asking for a successor while still serving, so that a planned move refuses no connection.
 
 use std::collections::VecDeque;
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use super::context::Context;
-use super::timing::HANDOVER_PATIENCE;
-use super::{Action, Reason};
+use super::timing::{HANDOVER_PATIENCE, SLOW_HANDOVER_PATIENCE};
+use super::{Action, Peer, Reason};
+use crate::model::{Capacity, Impairment};
 
 /// These two keep a stop well inside the kubelet's grace period.
 const MAX_ASKED: usize = 3;
 const LONGEST_RESIGNATION: Duration = Duration::from_secs(3);
 /// For the successor to add the address and say so.
 const CLAIM_TIME: Duration = Duration::from_millis(150);
+
+/// Nodes notice the same trouble with the gateway at different moments.
+const IMPAIRED_DELAY: Duration = Duration::from_millis(1500);
+const RETRY: Duration = Duration::from_secs(10);
+
+/// Why a holder may be worse placed than a peer, and since when.
+#[derive(Debug, Default)]
+pub(super) struct Misgivings {
+    without_backend: Option<Instant>,
+    impaired: Option<Instant>,
+}
+
+impl Misgivings {
+    /// Returns a handover once one of them has lasted.
+    pub fn review(&mut self, now: Instant, context: &Context) -> Option<Handover> {
+        let track = |since: &mut Option<Instant>, applies: bool, delay: Duration| {
+            // A full link makes checks of every kind time out.
+            *since = (applies && !context.is_vip_slow()).then(|| since.unwrap_or(now));
+            since.is_some_and(|since| now >= since + delay)
+        };
+        let is_worse_placed =
+            context.lacks_backend() && context.peers_with_backend().next().is_some();
+        let delay = context.settings.no_backend_delay;
+        if track(&mut self.without_backend, is_worse_placed, delay) {
+            self.without_backend = None;
+            let best = context.successors().next().map(|(address, _)| address);
+            return Some(Handover::to_one_of(now, Reason::NoBackend, best));
+        }
+        let reason = match context.impairment {
+            Some(Impairment::NoGateway) => Some(Reason::NoGateway),
+            Some(Impairment::OffLink) => Some(Reason::OffLink),
+            _ => None,
+        };
+        let handover = reason.and_then(|reason| Handover::to_a_sound_node(now, reason, context));
+        // The peers have waited already before they say that no announcement arrives.
+        let delay = IMPAIRED_DELAY * u32::from(reason != Some(Reason::OffLink));
+        let is_due = track(&mut self.impaired, handover.is_some(), delay);
+        self.impaired = self
+            .impaired
+            .map(|since| if is_due { now + RETRY } else { since });
+        handover.filter(|_| is_due)
+    }
+}
 
 #[derive(Debug)]
 pub(super) struct Handover {
@@ -32,11 +76,36 @@ enum Step {
 
 impl Handover {
     pub fn to_anyone(now: Instant, reason: Reason, context: &Context) -> Self {
-        let mut handover = Self::to_one_of(now, reason, context.successors());
-        if reason == Reason::Stopping || !context.is_alone() {
+        // A node that has to let go leaves the VIP even to a peer that clients may not reach.
+        let must_go = reason.is_final();
+        let successors = context.successors();
+        let fit = successors.filter(|(_, peer)| must_go || context.could_succeed(peer));
+        let mut handover = Self::to_one_of(now, reason, fit.map(|(address, _)| address));
+        if must_go || !context.is_alone() {
             handover.steps.push_back(Step::Resign);
         }
         handover
+    }
+
+    fn to_a_sound_node(now: Instant, reason: Reason, context: &Context) -> Option<Self> {
+        if context.peers.is_empty() {
+            // A backup that has the same trouble does not heed a resignation.
+            // One that hears no node could not tell whether it had a successor.
+            let is_heard = context.checks.hearing.has_heard_since(now - IMPAIRED_DELAY);
+            let can_resign = !context.is_alone() && (is_heard || context.settings.others.is_none());
+            return can_resign.then(|| Self::to_anyone(now, reason, context));
+        }
+        let is_sound = |peer: &Peer| {
+            let serves = peer.capacity > Capacity::None || context.lacks_backend();
+            serves
+                && peer.reachability.as_ref().is_some_and(|it| match reason {
+                    Reason::OffLink => it.is_in_subnet && context.could_succeed(peer),
+                    _ => it.impairment.is_none() && it.gateway.works(),
+                })
+        };
+        let mut successors = context.successors();
+        let (address, _) = successors.find(|(_, peer)| is_sound(peer))?;
+        Some(Self::to_one_of(now, reason, [address]))
     }
 
     pub fn to_one_of(
@@ -58,7 +127,10 @@ impl Handover {
             None => return false,
             Some(Step::Ask(peer)) => {
                 out.push(Action::AskToTakeOver(peer));
-                HANDOVER_PATIENCE
+                match context.is_vip_slow() {
+                    true => SLOW_HANDOVER_PATIENCE,
+                    false => HANDOVER_PATIENCE,
+                }
             }
             Some(Step::Resign) => {
                 out.push(context.settings.advertise(0));

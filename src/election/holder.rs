@@ -3,14 +3,13 @@
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
-use super::conflict::{Rivals, Verdict};
+use super::announcements::Announcements;
+use super::conflict::{Conflict, Rivals, Verdict};
 use super::context::Context;
-use super::handover::Handover;
-use super::settings::Rank;
-use super::timing::{
-    ANNOUNCE_BURST, ANNOUNCE_GAP, ARP_INTERVAL, BEACON, CATCH_UP, HANDOVER_PATIENCE, LEASE, RENEWAL,
-};
-use super::{Action, Event, Neighbour, ProbeResult, Reason};
+use super::handover::{Handover, Misgivings};
+use super::settings::{LOWEST_PRIORITY, OWNER_PRIORITY, Rank};
+use super::timing::{ARP_INTERVAL, CATCH_UP, LEASE, RENEWAL};
+use super::{Action, Event, Neighbour, Peer, ProbeResult, Reason};
 use crate::model::{Advert, Role};
 
 /// A flood of advertisements gets no flood of answers.
@@ -19,32 +18,50 @@ const ANSWER_GAP: Duration = Duration::from_millis(10);
 /// Time enough for the loser's `notify.command` to have ended.
 const CONTEST_OVER: Duration = Duration::from_secs(3);
 
+/// A call to take over may be heeded this long after it was given up.
+const LATE_CLAIM: Duration = Duration::from_secs(3);
+
+/// What is due this soon is done with an advertisement, which saves a wake-up.
+const LEAD: Duration = Duration::from_millis(50);
+
+/// Claims that are closer than this have crossed, and neither is an answer to the other.
+const CROSSING: Duration = Duration::from_secs(1);
+
+/// The time in which some host answers, unless a firewall has sealed this one.
+const SEALED_AFTER: Duration = Duration::from_millis(600);
+
 /// VRRP's Master state. A method that returns a [`Reason`] gives up the VIP for that reason.
 #[derive(Debug)]
 pub(super) struct Holder {
+    claimed: Instant,
+    /// When the node that this one replaces last advertised.
+    heard_replaced: Instant,
     advertised: Instant,
     /// The interval in the last advertisement, which the backups go by.
     promised: Duration,
-    /// When a node of lower rank last advertised.
+    /// When another node last advertised or announced.
     contested: Option<Instant>,
     renewed: Instant,
-    announced: Instant,
-    burst_until: Instant,
+    announcements: Announcements,
+    /// The first and the last of a run of advertisements that this host's firewall refused.
+    forbidden: Option<(Instant, Instant)>,
     next_search: Instant,
     rivals: Rivals,
     /// The node that handed over, which advertises until it hears that we have claimed.
     predecessor: Option<(IpAddr, Instant)>,
     /// After a pause, the holder keeps still until it knows that it was not replaced.
     doubt_until: Option<Instant>,
-    worse_placed_since: Option<Instant>,
+    misgivings: Misgivings,
     handover: Option<Handover>,
+    /// The reason for a handover that has failed, and until when it may yet succeed.
+    given_up: Option<(Reason, Instant)>,
 }
 
 impl Holder {
     /// RFC 9568 §6.4.2, with the address first: an announcement would draw traffic that we'd drop.
     pub fn begin(
         now: Instant,
-        predecessor: Option<IpAddr>,
+        predecessor: Option<(IpAddr, Instant)>,
         context: &Context,
         out: &mut Vec<Action>,
     ) -> Self {
@@ -55,23 +72,33 @@ impl Holder {
             Action::Announce,
         ]);
         Self {
+            claimed: now,
+            heard_replaced: now,
             advertised: now,
             promised: context.settings.interval,
             contested: None,
             renewed: now,
-            announced: now,
-            burst_until: now + ANNOUNCE_BURST,
+            announcements: Announcements::begin(now, !context.is_unheard()),
+            forbidden: None,
             next_search: now + ARP_INTERVAL,
             rivals: Rivals::default(),
-            predecessor: predecessor.map(|address| (address, now + HANDOVER_PATIENCE)),
+            predecessor,
             doubt_until: None,
-            worse_placed_since: None,
+            misgivings: Misgivings::default(),
             handover: None,
+            given_up: None,
         }
     }
 
-    pub fn stubborn_rival(&self) -> Option<Neighbour> {
-        self.rivals.stubborn()
+    pub fn conflict(&self, context: &Context) -> Option<Conflict> {
+        self.rivals.stubborn(context)
+    }
+
+    /// Returns whether the last advertisement got out.
+    pub fn on_advert_forbidden(&mut self, now: Instant) -> bool {
+        let before = self.forbidden;
+        self.forbidden = Some((before.map_or(now, |(first, _)| first), now));
+        before.is_none()
     }
 
     pub fn on_event(
@@ -92,14 +119,16 @@ impl Holder {
             } => {
                 return self.on_arp(now, from, is_announcement, context, out);
             }
-            Event::NodeProbed(address, result @ (ProbeResult::Connected | ProbeResult::Served)) => {
+            Event::NodeProbed(address, result @ (ProbeResult::Connected | ProbeResult::Served))
+                if context.settings.nodes.contains(&address) =>
+            {
                 let serves = result == ProbeResult::Served;
-                return self.on_node_answers(now, address, serves, context, out);
+                return self.on_node_answers(now, address, serves, context);
             }
-            Event::PeerSpoke(_, peer) if peer.role == Role::Holder && !peer.leaving => {
-                return self.on_successor();
+            Event::PeerSpoke(address, ref peer) if peer.role == Role::Holder => {
+                return self.on_peer_holds(address, peer, context);
             }
-            Event::AddressLost => self.on_address_lost(now, context, out),
+            Event::AddressLost => self.on_address_lost(now, out),
             Event::StepDown => {
                 self.hand_over(Handover::to_anyone(now, Reason::SteppedDown, context))
             }
@@ -115,7 +144,7 @@ impl Holder {
     fn hand_over(&mut self, mut handover: Handover) {
         // A stop is not called off, and a resignation that is out stays out.
         if let Some(running) = &self.handover {
-            if running.reason == Reason::Stopping {
+            if running.reason.is_final() && handover.reason != Reason::Stopping {
                 return;
             }
             (handover.deadline, handover.has_resigned) = (running.deadline, running.has_resigned);
@@ -137,6 +166,24 @@ impl Holder {
         planned.or(self.doubt_until.map(|_| Reason::Paused))
     }
 
+    fn on_late_successor(&self, now: Instant) -> Option<Reason> {
+        let late = self.given_up.filter(|(_, until)| now < *until);
+        self.on_successor().or(late.map(|(reason, _)| reason))
+    }
+
+    fn on_peer_holds(&self, address: IpAddr, peer: &Peer, context: &Context) -> Option<Reason> {
+        let report = peer.reachability.as_ref();
+        let replaces_us = report.is_some_and(|it| it.replaces == Some(context.settings.me.address));
+        if replaces_us && !context.is_replacing(address) {
+            return Some(Reason::Unreachable);
+        }
+        // On different links, the two never meet by ARP.
+        if report.is_some_and(|it| it.is_in_subnet) && context.may_be_off_link() {
+            return Some(Reason::OffLink);
+        }
+        self.on_successor().filter(|_| !peer.leaving)
+    }
+
     /// RFC 9568 §6.4.3.
     fn on_advert(
         &mut self,
@@ -151,20 +198,36 @@ impl Holder {
         {
             return None;
         }
-        if let Some(reason) = self.on_successor() {
+        let is_replaced = context.is_replacing(sender.address);
+        if let Some(reason) = self.on_late_successor(now).filter(|_| !is_replaced) {
             return (sender.priority > 0).then_some(reason);
         }
-        if sender > context.rank(now) {
+        // A node that has replaced another may be replaced in turn, whatever the addresses.
+        let quiet_since = match is_replaced {
+            true => std::mem::replace(&mut self.heard_replaced, now),
+            false => self.claimed,
+        };
+        let is_forced = sender.priority == OWNER_PRIORITY
+            && !is_own_priority(sender, context)
+            && (context.replacing.is_none() || now >= quiet_since + CROSSING);
+        if is_forced || (sender > context.rank(now) && !is_replaced) {
             // Unlike the RFC: a last word, or a winner that never heard us would not announce, and
             // our clients would keep our hardware address.
             self.advertise(now, context, out);
-            return Some(Reason::Outranked);
+            return Some(if is_forced {
+                Reason::Unreachable
+            } else {
+                Reason::Outranked
+            });
         }
-        self.contested = Some(now);
+        if sender.priority == LOWEST_PRIORITY {
+            self.rivals.heard_deaf_rival = Some(now);
+        }
+        let is_news = self.contested.replace(now).is_none();
         if now >= self.advertised + ANSWER_GAP {
             self.advertise(now, context, out);
         }
-        self.reassert(now, context, out);
+        self.answer_rival(now, is_news);
         None
     }
 
@@ -180,16 +243,36 @@ impl Holder {
             return (is_announcement && context.is_outranked_by(neighbour).is_some())
                 .then_some(reason);
         }
-        match self
-            .rivals
-            .on_arp(now, neighbour, is_announcement, context, out)
+        if is_announcement
+            && self.is_sealed(now, context)
+            && context.is_outranked_by(neighbour).is_some()
         {
-            Verdict::Yield => return Some(Reason::LostConflict),
+            return Some(Reason::CutOff);
+        }
+        let verdict = self
+            .rivals
+            .on_arp(now, neighbour, is_announcement, context, out);
+        match verdict {
+            Verdict::Yield(reason) => return Some(reason),
+            Verdict::Ignore => return None,
             Verdict::New => self.advertise(now, context, out),
             Verdict::Stay => {}
         }
-        self.reassert(now, context, out);
+        if is_announcement && context.is_outranked_by(neighbour).is_some() {
+            self.contested = Some(now);
+        }
+        if !context.is_unheard() {
+            self.answer_rival(now, is_announcement || verdict == Verdict::New);
+        }
         None
+    }
+
+    /// The few extra announcements are kept for when clients may have been drawn away.
+    fn answer_rival(&mut self, now: Instant, has_drawn_clients: bool) {
+        match has_drawn_clients {
+            true => self.reassert(now),
+            false => self.announcements.prolong_burst(now),
+        }
     }
 
     fn on_node_answers(
@@ -198,32 +281,28 @@ impl Holder {
         address: IpAddr,
         serves: bool,
         context: &Context,
-        out: &mut Vec<Action>,
     ) -> Option<Reason> {
         let was_quiet = self.rivals.call_for_quiet(now, context);
         if self.rivals.on_node_answers(now, address, serves, context) {
             return Some(Reason::LostConflict);
         }
         if was_quiet {
-            self.announce(now, context, out);
+            self.reassert(now);
         }
         None
     }
 
-    fn on_address_lost(&mut self, now: Instant, context: &Context, out: &mut Vec<Action>) {
+    fn on_address_lost(&mut self, now: Instant, out: &mut Vec<Action>) {
         if self.doubt_until.is_none() {
             self.renewed = now;
             out.push(Action::Lease);
-            self.reassert(now, context, out);
+            self.reassert(now);
         }
     }
 
     /// Starts a new burst of announcements.
-    pub fn reassert(&mut self, now: Instant, context: &Context, out: &mut Vec<Action>) {
-        self.burst_until = now + ANNOUNCE_BURST;
-        if now >= self.announced + ANNOUNCE_GAP {
-            self.announce(now, context, out);
-        }
+    pub fn reassert(&mut self, now: Instant) {
+        self.announcements.want_one(now);
     }
 
     pub fn deadline(&self, context: &Context) -> Instant {
@@ -234,6 +313,7 @@ impl Holder {
         let others = [
             self.next_advert(context),
             self.handover.as_ref().map(|h| h.deadline),
+            self.announcements.next_extra(),
         ];
         others.into_iter().flatten().fold(routine, Instant::min)
     }
@@ -255,12 +335,12 @@ impl Holder {
             self.advertise(now, context, out);
         }
         // What would fall due before the next advertisement is done now, which saves a wake-up.
-        let soon = now + context.settings.interval.min(ARP_INTERVAL / 2);
+        let soon = now + context.settings.interval.min(RENEWAL / 4);
         if soon >= self.renewed + RENEWAL {
             self.renewed = now;
             out.push(Action::Lease);
         }
-        if soon >= self.next_search {
+        if now + LEAD >= self.next_search {
             self.next_search = now + ARP_INTERVAL;
             out.push(Action::ArpProbe);
             self.rivals.review(now, context, out);
@@ -271,10 +351,8 @@ impl Holder {
             {
                 out.push(Action::ReportContestWon);
             }
-            if now < self.burst_until || soon >= self.announced + BEACON {
-                self.announce(now, context, out);
-            }
         }
+        self.announce_if_due(now, context, out);
         None
     }
 
@@ -284,22 +362,21 @@ impl Holder {
         context: &Context,
         out: &mut Vec<Action>,
     ) -> Option<Reason> {
-        let is_worse_placed =
-            context.lacks_backend() && context.peers_with_backend().next().is_some();
-        self.worse_placed_since = is_worse_placed.then(|| self.worse_placed_since.unwrap_or(now));
-        let is_due = |since: &mut Instant| now >= *since + context.settings.no_backend_delay;
-        if self.handover.is_none() && self.worse_placed_since.take_if(is_due).is_some() {
-            let best = context.successors().first().copied();
-            self.handover = Some(Handover::to_one_of(now, Reason::NoBackend, best));
+        let running = self.handover.as_ref().map(|handover| handover.reason);
+        if !context.may_hold() && !running.is_some_and(Reason::is_final) {
+            self.hand_over(Handover::to_anyone(now, Reason::PriorityZero, context));
+        } else if running.is_none() {
+            self.handover = self.misgivings.review(now, context);
         }
         let is_exhausted = |handover: &mut Handover| {
             now >= handover.deadline && !handover.advance(now, context, out)
         };
         let failed = self.handover.take_if(is_exhausted)?;
-        if failed.reason == Reason::Stopping {
-            return Some(Reason::Stopping);
+        if failed.reason.is_final() {
+            return Some(failed.reason);
         }
-        out.push(Action::ReportHandoverFailed);
+        self.given_up = Some((failed.reason, now + LATE_CLAIM));
+        out.push(Action::ReportHandoverFailed(failed.reason));
         None
     }
 
@@ -312,14 +389,37 @@ impl Holder {
     }
 
     fn advertise(&mut self, now: Instant, context: &Context, out: &mut Vec<Action>) {
+        self.forbidden.take_if(|(_, last)| *last < self.advertised);
         (self.advertised, self.promised) = (now, context.settings.interval);
         out.push(context.settings.advertise(context.rank(now).priority));
     }
 
-    fn announce(&mut self, now: Instant, context: &Context, out: &mut Vec<Action>) {
-        if !self.rivals.call_for_quiet(now, context) && self.on_successor().is_none() {
-            self.announced = now;
-            out.push(Action::Announce);
-        }
+    fn is_sealed(&self, now: Instant, context: &Context) -> bool {
+        self.forbidden.is_some_and(|(first, _)| {
+            now >= first + SEALED_AFTER && !context.checks.hearing.has_heard_since(first)
+        })
     }
+
+    fn announce_if_due(&mut self, now: Instant, context: &Context, out: &mut Vec<Action>) {
+        let is_sealed = self.is_sealed(now, context);
+        let is_extra = self.announcements.next_extra().is_some_and(|at| now >= at);
+        let is_routine = !is_sealed
+            && self
+                .announcements
+                .is_due(now, now + LEAD, context.is_unheard());
+        if !is_extra && !is_routine {
+            return;
+        }
+        if self.rivals.call_for_quiet(now, context) || self.on_successor().is_some() {
+            return self.announcements.cancel_extra();
+        }
+        self.announcements.on_sent(now);
+        out.push(Action::Announce);
+    }
+}
+
+/// Whether the node advertises the priority that it has been given.
+fn is_own_priority(sender: Rank, context: &Context) -> bool {
+    let given = context.priority_of(sender.address);
+    given.is_none_or(|given| given == sender.priority)
 }

@@ -7,6 +7,8 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
+use crate::model::Parting;
+
 /// The channel may come back before the two holders have heard each other.
 const AFTERMATH: Duration = Duration::from_secs(2);
 /// With one peer, nothing says which of the two was cut off.
@@ -14,18 +16,19 @@ const FEWEST_LOST: usize = 2;
 
 #[derive(Debug, Default)]
 pub(super) struct Isolation {
-    /// Peers that fell silent. One whose channel was closed could still be reached.
+    /// Peers that fell silent. One that closed its channel or said goodbye could still be reached.
     silent: BTreeSet<IpAddr>,
     is_cut_off: bool,
     was_cut_off_until: Option<Instant>,
 }
 
 impl Isolation {
-    pub fn on_peer_lost(&mut self, address: IpAddr, closed: bool, has_other_peers: bool) {
-        if !closed {
+    pub fn on_peer_lost(&mut self, address: IpAddr, parting: Parting, has_other_peers: bool) {
+        let is_silent = parting == Parting::Silence;
+        if is_silent {
             self.silent.insert(address);
         }
-        self.is_cut_off = !has_other_peers && !closed && self.silent.len() >= FEWEST_LOST;
+        self.is_cut_off = !has_other_peers && is_silent && self.silent.len() >= FEWEST_LOST;
     }
 
     pub fn on_peer_spoke(&mut self, now: Instant, address: IpAddr) {

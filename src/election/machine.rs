@@ -2,24 +2,27 @@
 
 use std::collections::VecDeque;
 use std::mem;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::backup::Backup;
+use super::backup::{Backup, Claim};
 use super::context::Context;
 use super::fitness::Fitness;
 use super::holder::Holder;
-use super::timing::{OVERLAP, PAUSE};
-use super::{Action, Event, FaultCause, Neighbour, Reason, Rejected, adverts};
+use super::monitor::Monitor;
+use super::replacement::Replaced;
+use super::timing::{HANDOVER_PATIENCE, OVERLAP, PAUSE};
+use super::{Action, Conflict, Event, FaultCause, Outage, Reason, Rejected, adverts};
 use crate::config::{Config, Identity};
-use crate::model::{Advert, Malformed, Role};
+use crate::model::{Advert, Malformed, Reachability, Role};
 
 /// After each [`handle`](Self::handle), carry out every [`next_action`](Self::next_action).
 #[derive(Debug)]
 pub struct Election {
     context: Context,
     fitness: Fitness,
+    monitor: Monitor,
     state: State,
     reason: Reason,
     is_stopping: bool,
@@ -27,6 +30,8 @@ pub struct Election {
     deadline: Option<Instant>,
     /// Until then, a call to take over may have been waiting since before a pause.
     wary_until: Instant,
+    /// Until then, a refused advertisement undoes the claim.
+    tentative_until: Option<Instant>,
     /// Since the last tick, a host that is not known to be a node has announced the VIP.
     has_seen_stranger: bool,
     actions: VecDeque<Action>,
@@ -53,12 +58,14 @@ impl Election {
             state: State::Backup(Backup::new(now, &context)),
             context,
             fitness: Fitness::default(),
+            monitor: Monitor::default(),
             reason: Reason::Starting,
             is_stopping: false,
             deadline: Some(now),
             wary_until: now,
+            tentative_until: None,
             has_seen_stranger: false,
-            actions: [Action::CheckInterface].into(),
+            actions: [Action::CheckInterface, Action::CheckRoutes].into(),
         }
     }
 
@@ -77,6 +84,7 @@ impl Election {
 
     pub fn reason(&self) -> Reason {
         match &self.state {
+            State::Backup(_) if !self.context.may_hold() => Reason::PriorityZero,
             State::Backup(backup)
                 if self.reason == Reason::Starting || backup.adverts_blocked() =>
             {
@@ -92,6 +100,11 @@ impl Election {
             State::Holder(_) | State::Departing { .. } => Some(self.context.settings.me.address),
             State::Fault | State::Stopped => None,
         }
+    }
+
+    /// The VIP and port that the checks are of.
+    pub fn service(&self) -> SocketAddr {
+        self.context.settings.service
     }
 
     /// The other nodes, listed or connected.
@@ -111,12 +124,30 @@ impl Election {
         matches!(&self.state, State::Backup(backup) if backup.adverts_blocked())
     }
 
-    /// A host that has kept the VIP beside this holder for longer than a lease lasts.
-    pub fn stubborn_rival(&self) -> Option<Neighbour> {
+    pub fn conflict(&self) -> Option<Conflict> {
         match &self.state {
-            State::Holder(holder) => holder.stubborn_rival(),
+            State::Holder(holder) => holder.conflict(&self.context),
             _ => None,
         }
+    }
+
+    /// What the peers should be told.
+    pub fn reachability(&self) -> &Reachability {
+        &self.monitor.report
+    }
+
+    pub fn outage(&self) -> Option<Outage> {
+        self.monitor.outage
+    }
+
+    /// Whether or not the peers have lost theirs too.
+    pub fn has_lost_gateway(&self) -> bool {
+        self.context.checks.gateway.is_lost() && self.context.may_hold()
+    }
+
+    /// A holder's, which may differ from its configured one.
+    pub fn advertised_priority(&self, now: Instant) -> Option<u8> {
+        (self.role() == Role::Holder).then(|| self.context.rank(now).priority)
     }
 
     /// When to send [`Event::Timer`].
@@ -130,11 +161,12 @@ impl Election {
 
     pub fn handle(&mut self, now: Instant, event: Event) {
         let mut out = Vec::new();
-        let fault = self.fitness.fault();
+        let (fault, before) = (self.fitness.fault(), (self.role(), self.holder()));
         match event {
             Event::Tick { is_relay_stalled } => self.on_tick(now, is_relay_stalled, &mut out),
             Event::InterfaceChecked { is_usable } => self.fitness.is_link_down = !is_usable,
             Event::LeaseRefused { vips } => self.on_lease_refused(now, vips, &mut out),
+            Event::AdvertForbidden => self.on_advert_forbidden(now, &mut out),
             Event::Advert(from, ref advert) => match self.check_advert(from, advert) {
                 Ok(()) => {
                     self.actions.push_back(Action::ReportAdvertAccepted);
@@ -149,7 +181,45 @@ impl Election {
             self.on_fitness(now, self.fitness.fault(), &mut out);
             self.set_deadline(now);
         }
+        let is_routine = match event {
+            Event::Timer => self.role() == Role::Holder,
+            Event::Advert(..) | Event::Arp { .. } => true,
+            _ => false,
+        };
+        if !is_routine || before != (self.role(), self.holder()) {
+            self.review(now, &mut out);
+        }
         self.actions.extend(out);
+    }
+
+    fn review(&mut self, now: Instant, out: &mut Vec<Action>) {
+        self.notice_pause(now, out);
+        let context = &mut self.context;
+        if let Some(mut replacement) = context.replacing {
+            context.replacing = (!replacement.is_over(now, context)).then_some(replacement);
+        }
+        match &self.state {
+            State::Backup(backup) | State::Departing { backup, .. } => {
+                self.monitor.review(now, Some(backup), context, out);
+            }
+            State::Holder(_) => self.monitor.review(now, None, context, out),
+            State::Fault | State::Stopped => self.monitor.suspend(context, out),
+        }
+        self.set_deadline(now);
+    }
+
+    fn on_advert_forbidden(&mut self, now: Instant, out: &mut Vec<Action>) {
+        let State::Holder(holder) = &mut self.state else {
+            return;
+        };
+        if holder.on_advert_forbidden(now) {
+            self.monitor.call_the_roll(now);
+        }
+        // It was this node's own firewall that kept the VIP's answers away.
+        if self.tentative_until.take().is_some_and(|until| now < until) {
+            self.actions.retain(|action| *action != Action::Announce);
+            self.give_way(now, Reason::CutOff, &Event::AdvertForbidden, out);
+        }
     }
 
     fn check_advert(
@@ -174,6 +244,8 @@ impl Election {
         }
         if self.fitness.is_link_down {
             out.push(Action::CheckInterface);
+        } else {
+            out.push(Action::CheckRoutes);
         }
         // A holder probes anyway; a backup does so only to learn whose address it saw.
         if mem::take(&mut self.has_seen_stranger) && self.role() != Role::Holder {
@@ -207,7 +279,7 @@ impl Election {
                     true => State::Stopped,
                     false => State::Fault,
                 };
-                self.reason = Reason::Fault(cause);
+                (self.reason, self.context.replacing) = (Reason::Fault(cause), None);
             }
             (None, State::Fault) => {
                 self.state = State::Backup(Backup::new(now, &self.context));
@@ -220,17 +292,21 @@ impl Election {
     /// Gives an event to the current role, which may end on it.
     fn step(&mut self, now: Instant, event: &Event, out: &mut Vec<Action>) {
         self.notice_pause(now, out);
+        let role = self.role();
+        self.monitor.note(now, event, role, &mut self.context);
         self.note(now, event, out);
         match &mut self.state {
             State::Backup(backup) => {
                 let is_wary = now < self.wary_until;
-                if let Some(reason) = backup.on_event(now, event, is_wary, &self.context, out) {
-                    self.claim(now, reason, event, out);
+                if let Some(claim) = backup.on_event(now, event, is_wary, &self.context, out) {
+                    self.claim(now, claim, event, out);
                 }
             }
             State::Holder(holder) => {
                 if let Some(reason) = holder.on_event(now, event, &self.context, out) {
                     self.give_way(now, reason, event, out);
+                } else if out.contains(&Action::ReportHandoverFailed(Reason::SteppedDown)) {
+                    (self.context.leaving, self.context.spared) = (false, None);
                 }
             }
             State::Departing { until, .. } if now >= *until => self.finish_departure(out),
@@ -254,6 +330,8 @@ impl Election {
             return;
         }
         self.wary_until = now + PAUSE;
+        self.context.checks.ports.on_pause(now);
+        self.context.checks.gateway.on_pause(now);
         match &mut self.state {
             State::Backup(backup) | State::Departing { backup, .. } => backup.restart(now),
             State::Holder(holder) => {
@@ -268,6 +346,19 @@ impl Election {
     /// Takes in what matters in every role.
     fn note(&mut self, now: Instant, event: &Event, out: &mut Vec<Action>) {
         let context = &mut self.context;
+        let acts_as_holder = match event {
+            Event::Advert(from, _) => Some(*from),
+            Event::Arp {
+                from,
+                is_announcement: true,
+            } => from.node,
+            _ => None,
+        };
+        if let Some(replacement) = &mut context.replacing
+            && acts_as_holder == Some(replacement.of)
+        {
+            replacement.heard = now;
+        }
         match (event, &mut self.state) {
             (_, State::Stopped) => {}
             (Event::Capacity(capacity), _) if context.capacity != Some(*capacity) => {
@@ -288,22 +379,22 @@ impl Election {
                     *is_announcement && from.node.is_none() && !context.settings.nodes.is_empty();
             }
             (Event::PeerSpoke(address, peer), state) => {
-                let is_back = context.peers.insert(*address, *peer).is_none();
+                let is_back = context.peers.insert(*address, peer.clone()).is_none();
                 context.isolation.on_peer_spoke(now, *address);
                 // It may have been a holder behind a partition, with clients of its own.
                 if let (true, State::Holder(holder)) = (is_back, state) {
-                    holder.reassert(now, context, out);
+                    holder.reassert(now);
                 }
                 if context.update_membership(*address) {
                     out.push(Action::CheckInterface);
                 }
             }
-            (Event::PeerLost { address, closed }, _) => {
+            (Event::PeerLost(address, parting), _) => {
                 context.peers.remove(address);
                 let has_other_peers = !context.peers.is_empty();
                 context
                     .isolation
-                    .on_peer_lost(*address, *closed, has_other_peers);
+                    .on_peer_lost(*address, *parting, has_other_peers);
                 if context.update_membership(*address) {
                     out.push(Action::CheckInterface);
                 }
@@ -311,7 +402,9 @@ impl Election {
             (Event::StepDown, _) => context.leaving = true,
             (Event::MoveTo(address), _) => {
                 context.spared = Some(*address);
-                context.leaving &= *address != context.settings.me.address;
+                if *address == context.settings.me.address {
+                    (context.leaving, context.replaced) = (false, None);
+                }
             }
             (Event::Stop, state) => {
                 self.is_stopping = true;
@@ -323,20 +416,41 @@ impl Election {
         }
     }
 
-    fn claim(&mut self, now: Instant, reason: Reason, cause: &Event, out: &mut Vec<Action>) {
+    fn claim(&mut self, now: Instant, claim: Claim, cause: &Event, out: &mut Vec<Action>) {
+        let State::Backup(backup) = &self.state else {
+            return;
+        };
+        let context = &mut self.context;
         let predecessor = match cause {
-            Event::TakeOver { from } => Some(*from),
+            Event::TakeOver { from } => {
+                Some((*from, now + HANDOVER_PATIENCE + backup.queueing() * 3))
+            }
             _ => None,
         };
-        self.context.spared = None;
-        self.state = State::Holder(Holder::begin(now, predecessor, &self.context, out));
-        self.reason = reason;
+        if let (Reason::NobodyAnswered, Some(since)) = (claim.reason, backup.unanswered_since()) {
+            context.checks.hearing.on_probes_ended(since);
+        }
+        let is_doubtful = claim.replacement.is_some() || context.is_unheard();
+        self.tentative_until = (claim.is_tentative && is_doubtful).then_some(now + PAUSE);
+        (context.spared, context.replacing) = (None, claim.replacement);
+        self.state = State::Holder(Holder::begin(now, predecessor, context, out));
+        self.reason = claim.reason;
     }
 
     fn give_way(&mut self, now: Instant, reason: Reason, cause: &Event, out: &mut Vec<Action>) {
         let mut backup = Backup::new(now, &self.context);
-        backup.on_event(now, cause, true, &self.context, out);
+        backup.on_event(now, cause, true, &self.context, &mut Vec::new());
         let successor = backup.holder();
+        let context = &mut self.context;
+        context.replacing = None;
+        // A peer names the node that it has replaced, which need not be this one.
+        let is_told = context.reports().any(|(peer, _)| Some(peer) == successor);
+        if reason == Reason::CutOff || (reason == Reason::Unreachable && !is_told) {
+            context.replaced = Some(Replaced::new(now, context.replaced));
+        }
+        if reason == Reason::SteppedDown {
+            context.spared = successor;
+        }
         if let Event::NodeProbed(address, _) = cause {
             // Preempting a holder that can't hear us would only start the conflict again.
             self.context.spared = Some(*address);

@@ -2,12 +2,16 @@
 //! a deadline come out, so that production and simulation run the same code.
 //!
 //! The base is VRRP (RFC 9568 §6). A `backup` adds a witness, and a `holder` adds a lease,
-//! conflict resolution by ARP (`conflict`) and a planned `handover`.
+//! conflict resolution by ARP (`conflict`) and a planned `handover`. Every node's `monitor`
+//! runs `checks`, whose `assessment` may lead to the `replacement` of a holder that clients can't reach.
 
 #![deny(clippy::disallowed_methods)]
 
 mod adverts;
+mod announcements;
+mod assessment;
 mod backup;
+mod checks;
 mod conflict;
 mod context;
 mod events;
@@ -16,12 +20,17 @@ mod handover;
 mod holder;
 mod isolation;
 mod machine;
+mod monitor;
 mod reason;
+mod replacement;
 mod settings;
+mod sightings;
 pub mod timing;
 
 pub use adverts::Rejected;
-pub use events::{Action, Event, Neighbour, Peer, ProbeResult, Recipients};
+pub use assessment::Outage;
+pub use conflict::Conflict;
+pub use events::{Action, Event, Neighbour, Peer, ProbeResult, Recipients, Routes};
 pub use fitness::FaultCause;
 pub use machine::Election;
 pub use reason::Reason;

@@ -15,6 +15,7 @@ pub enum Reason {
     HolderDied,
     HolderFrozen,
     HolderHasNoBackend,
+    HolderUnreachable,
     Preempted,
     AskedToTakeOver,
 
@@ -23,8 +24,20 @@ pub enum Reason {
     Paused,
     SteppedDown,
     NoBackend,
+    NoGateway,
+    OffLink,
+    Unreachable,
+    CutOff,
+    PriorityZero,
     Stopping,
     Fault(FaultCause),
+}
+
+impl Reason {
+    /// The holder lets go for this reason even if nobody takes over.
+    pub(super) fn is_final(self) -> bool {
+        matches!(self, Self::Stopping | Self::PriorityZero)
+    }
 }
 
 impl fmt::Display for Reason {
@@ -40,6 +53,7 @@ impl fmt::Display for Reason {
             Self::HolderDied => "the holder's process is gone",
             Self::HolderFrozen => "the holder accepted connections but answered none",
             Self::HolderHasNoBackend => "the holder had no backend, and this node has one",
+            Self::HolderUnreachable => "the holder was running, but the VIP did not answer",
             Self::Preempted => {
                 "it has a higher priority than the last holder, and preemption is on"
             }
@@ -49,6 +63,11 @@ impl fmt::Display for Reason {
             Self::Paused => "this process was paused, so another node may have taken over",
             Self::SteppedDown => "an operator asked it to step down",
             Self::NoBackend => "no backend answered it, and one answers a peer",
+            Self::NoGateway => "it has lost its default route or its gateway",
+            Self::OffLink => "its interface is not on the VIP's network, and a peer's is",
+            Self::Unreachable => "the other nodes got no answer from the VIP while it was here",
+            Self::CutOff => "another node has claimed, and this one can't reach any node",
+            Self::PriorityZero => "its priority is 0",
             Self::Stopping => "it is stopping",
             Self::Fault(FaultCause::LinkDown) => "its interface or its address is down or gone",
             Self::Fault(FaultCause::RelayStalled) => "its relay has stopped making progress",

@@ -7,7 +7,12 @@ use std::time::Duration;
 
 use super::adverts::own_advert;
 use super::{Action, Peer, Recipients};
-use crate::config::{Config, Identity};
+use crate::config::{CheckKind, Config, Identity};
+
+/// RFC 9568 §6.1: this priority owns the address, and always preempts.
+pub(super) const OWNER_PRIORITY: u8 = 255;
+/// Advertised by a node that may be cut off. 0 would be a resignation.
+pub(super) const LOWEST_PRIORITY: u8 = 1;
 
 /// RFC 9568 §6.4.3: the higher priority wins, and then the higher address.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -33,6 +38,14 @@ pub(super) struct Settings {
     /// How long a peer must have had a backend, and we none, before we hand over. Nodes notice
     /// the same outage up to a check's interval apart.
     pub no_backend_delay: Duration,
+    /// How long `notify.command` may take to move the address, if there is one.
+    pub notify_timeout: Option<Duration>,
+    /// The service port is open at each node's own address, and not only at the VIP.
+    pub listens_on_own_address: bool,
+    /// At a node's own address, the service port may be its apiserver's.
+    pub shares_port: bool,
+    /// A backend is sure to answer a ClientHello.
+    pub backends_speak_tls: bool,
 }
 
 impl Settings {
@@ -61,6 +74,11 @@ impl Settings {
             interval: vrrp.advert_interval.0,
             preempt_after: vrrp.preempt.then_some(vrrp.preempt_delay.0),
             no_backend_delay: config.health_check.interval.0.max(Duration::from_secs(1)) * 2,
+            notify_timeout: (!config.notify.command.is_empty()).then_some(config.notify.timeout.0),
+            listens_on_own_address: config.listen_address.0.is_unspecified()
+                && (address.is_ipv4() || config.listen_address.0.is_ipv6()),
+            shares_port: (config.backends.iter()).any(|it| it.address.port == config.port),
+            backends_speak_tls: config.health_check.kind == CheckKind::Https,
             config,
         }
     }

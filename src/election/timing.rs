@@ -15,10 +15,10 @@ pub const RENEWAL: Duration = ms(1000);
 
 /// A stale holder's own ARP traffic can take clients back, so announcing outlasts its lease.
 pub const ANNOUNCE_BURST: Duration = ms(5000);
-/// The most time between announcements in a burst, and between a holder's probes for a rival.
-pub const ARP_INTERVAL: Duration = ms(250);
-/// Two holders answer each other's announcements; this keeps that from becoming a storm.
-pub const ANNOUNCE_GAP: Duration = ms(100);
+/// The time between announcements in a burst, and between a node's probes for the VIP's owner.
+pub const ARP_INTERVAL: Duration = ms(600);
+/// Three probes in a row without an answer.
+pub const ARP_SILENCE: Duration = ms(1900);
 /// After the burst a holder still announces this often: it mends stale caches, and it may be all
 /// that gets through a firewall to the backups.
 pub const BEACON: Duration = ms(1000);
@@ -31,6 +31,8 @@ pub const SLOW_PROBE: Duration = ms(250);
 /// A busy holder is not a dead one.
 pub const SILENCE_PATIENCE: Duration = ms(1000);
 pub const NO_BACKEND_PATIENCE: Duration = ms(3000);
+/// How long the VIP may go unanswered while its holder runs.
+pub const UNREACHABLE_PATIENCE: Duration = ms(1800);
 /// The gap between backups' claims, which lets each hear the one before.
 pub const STAGGER: Duration = ms(30);
 
@@ -41,5 +43,7 @@ pub const CATCH_UP: Duration = ms(40);
 
 /// The time that a peer gets to take over when asked.
 pub const HANDOVER_PATIENCE: Duration = ms(400);
+/// The same, where the request has to wait in a full link's queue.
+pub const SLOW_HANDOVER_PATIENCE: Duration = ms(1500);
 /// The time that clients get to learn the successor's address before the old holder lets go.
 pub const OVERLAP: Duration = ms(50);

@@ -4,13 +4,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{Resumption, verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::{self, WebPkiSupportedAlgorithms};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
-use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use rustls::{ClientConfig, RootCertStore};
 
 use super::validity::Validity;
 use crate::config::HealthCheck;
@@ -49,22 +47,15 @@ impl Credentials {
 
 pub(super) struct Tls {
     pub client: Arc<ClientConfig>,
-    trust: Arc<Trust>,
+    roots: Option<RootCertStore>,
     own_dates: Option<Validity>,
     ca_dates: Vec<Validity>,
 }
 
 impl Tls {
     pub fn new(credentials: &Credentials) -> anyhow::Result<Self> {
-        let provider = crate::crypto::provider();
-        let trust = Arc::new(Trust {
-            roots: credentials.ca.as_deref().map(roots).transpose()?,
-            algorithms: provider.signature_verification_algorithms,
-        });
-        let builder = ClientConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()?
-            .dangerous()
-            .with_custom_certificate_verifier(trust.clone());
+        let roots = credentials.ca.as_deref().map(roots).transpose()?;
+        let builder = crate::crypto::accepting_any_chain(roots.is_some())?;
         let mut client = match &credentials.certificate {
             Some(certificate) => {
                 let key = credentials.key.as_ref().unwrap_or(certificate);
@@ -85,7 +76,7 @@ impl Tls {
         let client = Arc::new(client);
         Ok(Self {
             client,
-            trust,
+            roots,
             own_dates: dates(credentials.certificate.as_deref()).next(),
             ca_dates: dates(credentials.ca.as_deref()).collect(),
         })
@@ -122,13 +113,19 @@ impl Tls {
 
     /// Checks a finished handshake's chain against `caFile`, if there is one.
     pub fn verify(&self, chain: &[CertificateDer], name: &ServerName) -> Result<(), rustls::Error> {
-        let Some(roots) = &self.trust.roots else {
+        let Some(roots) = &self.roots else {
             return Ok(());
         };
         let parts = chain.split_first();
         let (leaf, intermediates) = parts.ok_or(rustls::Error::NoCertificatesPresented)?;
         let leaf = ParsedCertificate::try_from(leaf)?;
-        let (now, algorithms) = (UnixTime::now(), self.trust.algorithms.all);
+        let (now, algorithms) = (
+            UnixTime::now(),
+            self.client
+                .crypto_provider()
+                .signature_verification_algorithms
+                .all,
+        );
         verify_server_cert_signed_by_trust_anchor(&leaf, roots, intermediates, now, algorithms)?;
         let apiserver = ServerName::try_from(APISERVER_NAME).expect("it is a valid DNS name");
         verify_server_name(&leaf, &apiserver).or_else(|_| verify_server_name(&leaf, name))
@@ -159,53 +156,4 @@ fn roots(pem: &str) -> anyhow::Result<RootCertStore> {
         )?;
     }
     Ok(roots)
-}
-
-/// Lets the handshake finish with any chain, which [`Tls::verify`] then judges. That way a bad
-/// certificate can still be shown, and the apiserver logs no failed handshake.
-#[derive(Debug)]
-struct Trust {
-    roots: Option<RootCertStore>,
-    algorithms: WebPkiSupportedAlgorithms,
-}
-
-impl ServerCertVerifier for Trust {
-    fn verify_server_cert(
-        &self,
-        _: &CertificateDer,
-        _: &[CertificateDer],
-        _: &ServerName,
-        _: &[u8],
-        _: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        if self.roots.is_none() {
-            return Ok(HandshakeSignatureValid::assertion());
-        }
-        crypto::verify_tls12_signature(message, certificate, signature, &self.algorithms)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        if self.roots.is_none() {
-            return Ok(HandshakeSignatureValid::assertion());
-        }
-        crypto::verify_tls13_signature(message, certificate, signature, &self.algorithms)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.algorithms.supported_schemes()
-    }
 }

@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
-use super::{AdminState, Capacity, DirectView, Health};
+use super::{AdminState, Capacity, DirectView, Health, Impairment, Reachability};
 
 /// An Ethernet address.
 pub type Mac = [u8; 6];
@@ -39,6 +39,16 @@ impl fmt::Display for Role {
     }
 }
 
+/// How the channel to a peer ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Parting {
+    /// Its kernel closed or reset the connection, so its process has ended.
+    Closed,
+    /// One side ended it on purpose, so the network is not the cause.
+    Goodbye,
+    Silence,
+}
+
 /// What a node tells its peers about itself. A later release may add fields.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -57,6 +67,15 @@ pub struct NodeView {
     /// Absent unless it runs direct forwarding.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub direct: Option<DirectView>,
+    /// Absent without a VIP, and from a release that does not check it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reachability: Option<Reachability>,
+}
+
+impl NodeView {
+    pub fn impairment(&self) -> Option<Impairment> {
+        self.reachability.as_ref()?.impairment
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]

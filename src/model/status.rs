@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{BackendStatus, ForwardingStatus, FrontendStatus, NodeView, Role};
+use super::{BackendStatus, ForwardingStatus, FrontendStatus, NodeView, Reachability, Role};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -39,6 +39,10 @@ pub struct VipStatus {
     pub interface: String,
     pub role: Role,
     pub priority: u8,
+    /// A holder's. It is 1 while it hears no other node, and 255 while it replaces one.
+    pub advertised_priority: Option<u8>,
+    /// What this node's checks have found.
+    pub reachability: Reachability,
     /// The holder's name, or its address if it is not in `nodes`. Absent while unknown.
     pub holder: Option<String>,
     /// Why this node has its role.
@@ -115,6 +119,8 @@ pub enum AlarmKind {
     AdvertsBlocked,
     AdvertsRejected,
     VipConflict,
+    VipUnreachable,
+    NodeImpaired,
     LinkDown,
     RelayStalled,
     ConnectionLimit,
@@ -130,10 +136,12 @@ pub enum AlarmKind {
 }
 
 impl AlarmKind {
-    pub const ALL: [Self; 15] = [
+    pub const ALL: [Self; 17] = [
         Self::AdvertsBlocked,
         Self::AdvertsRejected,
         Self::VipConflict,
+        Self::VipUnreachable,
+        Self::NodeImpaired,
         Self::LinkDown,
         Self::RelayStalled,
         Self::ConnectionLimit,

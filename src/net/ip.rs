@@ -74,7 +74,7 @@ impl Envelope {
     }
 }
 
-fn as_ipv6(ip: IpAddr) -> Ipv6Addr {
+pub fn as_ipv6(ip: IpAddr) -> Ipv6Addr {
     match ip {
         IpAddr::V4(ip) => ip.to_ipv6_mapped(),
         IpAddr::V6(ip) => ip,

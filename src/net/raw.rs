@@ -14,6 +14,8 @@ use crate::sync::lock;
 
 /// `TC_PRIO_INTERACTIVE`: the first band of the default queue, and open to any process.
 const QUEUE_PRIORITY: u32 = 6;
+/// More packets than a receive buffer of the default size holds.
+const MOST_QUEUED: usize = 1024;
 
 pub fn open(domain: Domain, protocol: i32) -> io::Result<Socket> {
     let socket = Socket::new(
@@ -164,6 +166,12 @@ pub fn read_now<T>(mut read: impl FnMut() -> io::Result<T>) -> Option<T> {
         Err(error) if error.kind() != io::ErrorKind::WouldBlock => read().ok(),
         result => result.ok(),
     }
+}
+
+/// Empties the socket's queue, and returns how many packets it held.
+pub fn discard_queued(mut socket: &Socket) -> usize {
+    let packets = std::iter::from_fn(|| read_now(|| io::Read::read(&mut socket, &mut [0])));
+    packets.take(MOST_QUEUED).count()
 }
 
 /// Waits until `read` gives something. It spends the task's budget, so a flood can't keep the

@@ -28,7 +28,9 @@ pub use roster::{MAX_CALLERS, MAX_PEERS};
 pub use session::SILENCE;
 
 use crate::config::{Node, Secret};
-use crate::model::{Alarm, Caller, ClientUpdate, DirectMessage, NodeView, PeerStatus, StickEntry};
+use crate::model::{
+    Alarm, Caller, ClientUpdate, DirectMessage, NodeView, Parting, PeerStatus, StickEntry,
+};
 use crate::pool::Overrides;
 use shared::Shared;
 
@@ -69,8 +71,7 @@ pub enum Event {
     Up(PeerId),
     Down {
         peer: PeerId,
-        /// Its kernel closed or reset the connection, so its process has ended.
-        closed: bool,
+        parting: Parting,
     },
     View(PeerId, NodeView),
     Message(PeerId, Message),

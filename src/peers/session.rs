@@ -13,6 +13,7 @@ use super::outbox::Outbox;
 use super::shared::{Setup, Shared};
 use super::wire::{self, Frame, Goodbye, Heartbeat, Proofs};
 use super::{Event, Failure, PeerId};
+use crate::model::Parting;
 use crate::sync::lock;
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
@@ -80,6 +81,16 @@ enum End {
     Renamed,
     #[error("the connection broke: {0}; check the network and the versions of both nodes")]
     Broken(io::Error),
+}
+
+impl End {
+    fn parting(&self) -> Parting {
+        match self {
+            Self::Closed => Parting::Closed,
+            Self::Goodbye(_) | Self::SecretRemoved | Self::Renamed => Parting::Goodbye,
+            Self::Silent | Self::Overflow | Self::Broken(_) => Parting::Silence,
+        }
+    }
 }
 
 impl From<io::Error> for End {
@@ -153,7 +164,7 @@ async fn run(greeted: Greeted, outbox: Arc<Outbox>, shared: Arc<Shared>) {
     };
 
     warn!("the channel to peer {} is down: {end}", session.peer.name);
-    let (peer, closed) = (session.peer.clone(), matches!(end, End::Closed));
+    let (peer, parting) = (session.peer.clone(), end.parting());
     // The place is given up with the event, so that the next `Up` cannot overtake this `Down`.
     let permit = session.shared.events.reserve().await;
     session
@@ -161,7 +172,7 @@ async fn run(greeted: Greeted, outbox: Arc<Outbox>, shared: Arc<Shared>) {
         .roster()
         .disconnect(&peer.name, end.to_string());
     if is_announced && let Ok(permit) = permit {
-        permit.send(Event::Down { peer, closed });
+        permit.send(Event::Down { peer, parting });
     }
     session.shared.departures.send_replace(());
     if !matches!(end, End::Closed | End::Goodbye(_)) {

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use tracing::{info, warn};
 
-use crate::election::{Neighbour, Reason, Rejected};
-use crate::model::{Alarm, AlarmKind, Role};
+use crate::election::{Conflict, Reason, Rejected};
+use crate::model::{Alarm, AlarmKind, Impairment, Role};
 
 /// How long after its last advertisement an ignored sender is still named.
 const REMEMBERED: Duration = Duration::from_secs(30);
@@ -84,12 +84,33 @@ pub(super) fn log_role(old: Role, new: Role, reason: Reason) {
     }
 }
 
-pub(super) fn conflict(rival: Neighbour) -> String {
+pub(super) fn impaired(impairment: Impairment) -> String {
+    let fix = match impairment {
+        Impairment::PortClosed => "open that port in its firewall",
+        Impairment::OffLink => "correct `interface`, or give the node `priority: 0`",
+        Impairment::NoGateway => "restore it, or reload if it is gone on purpose",
+        Impairment::Replaced | Impairment::Unknown => {
+            "look for a firewall or a switch that drops its packets for the VIP"
+        }
+    };
+    format!("this node is a poor holder for the VIP, since {impairment}; {fix}")
+}
+
+pub(super) fn conflict(conflict: Conflict) -> String {
+    let rival = conflict.with;
     let mac = rival.mac.map(|byte| format!("{byte:02x}")).join(":");
     let host = rival
         .node
         .map_or("a host that is not in `nodes`".to_owned(), |node| {
             node.to_string()
         });
-    format!("{host} ({mac}) has the VIP too; remove it there, or choose an unused address")
+    match conflict.is_copy {
+        true => format!(
+            "{host} ({mac}) answers ARP for a copy of the VIP, and may draw clients; set \
+             net.ipv4.conf.all.arp_ignore to 1 there, as kube-proxy's strictARP does"
+        ),
+        false => {
+            format!("{host} ({mac}) has the VIP too; remove it there, or choose an unused address")
+        }
+    }
 }

@@ -10,6 +10,7 @@ use tracing::warn;
 
 use super::lease::Lease;
 use super::publisher::Publisher;
+use super::routes::RouteCheck;
 use super::timer::Timer;
 use super::tracker::{Received, Tracker};
 use super::witness::Witness;
@@ -34,6 +35,7 @@ pub(super) struct Driver {
     timer: Timer,
     tracker: Tracker,
     lease: Lease,
+    routes: RouteCheck,
     witness: Witness,
     probe_results: mpsc::UnboundedReceiver<Event>,
     service: Service,
@@ -69,6 +71,7 @@ impl Driver {
             timer,
             tracker,
             lease,
+            routes: RouteCheck::open(config.vip_addresses())?,
             witness,
             probe_results,
             service,
@@ -204,7 +207,8 @@ impl Driver {
         match action {
             Action::Advertise(advert, recipients) => {
                 let forbidden = sockets.and_then(|sockets| sockets.vrrp.send(&advert, &recipients));
-                publisher.count_sent(forbidden.map(|error| error.to_string()));
+                publisher.count_sent(forbidden.as_ref().map(ToString::to_string));
+                return forbidden.map(|_| Event::AdvertForbidden);
             }
             Action::Lease => return self.renew_lease(),
             Action::Release => self.release().await,
@@ -213,12 +217,19 @@ impl Driver {
             Action::Witness(service) => self.witness.ask_holder(service),
             Action::WitnessNode(node) => self.witness.ask_node(node),
             Action::CheckInterface => return Some(self.check_interface()),
+            Action::CheckRoutes => {
+                let routes = self
+                    .routes
+                    .check(&self.tracker.interface, self.election.service().ip());
+                return Some(Event::RoutesChecked(routes));
+            }
+            Action::ReportReachability => publisher.has_new_reachability = true,
             Action::AskToTakeOver(peer) => publisher.notify(Notice::AskToTakeOver(peer)),
             Action::ReportAdvertAccepted => publisher.count_accepted(),
             Action::ReportAdvertRejected(from, why) => publisher.count_rejected(from, why),
             Action::ReportBackOffOver => publisher.alarms.set(AlarmKind::KernelRefused, None),
             Action::ReportContestWon => publisher.notify(Notice::ContestWon),
-            Action::ReportHandoverFailed => {
+            Action::ReportHandoverFailed(_) => {
                 warn!("no other node took over, so this one keeps the VIP");
                 publisher.notify(Notice::HandoverFailed);
             }

@@ -6,6 +6,7 @@ mod driver;
 mod interface;
 mod lease;
 mod publisher;
+mod routes;
 mod timer;
 mod tracker;
 mod vrrp;
@@ -22,7 +23,7 @@ use self::driver::Driver;
 pub use self::interface::Interface;
 use crate::config::{Config, Identity};
 use crate::election::{Event, Reason};
-use crate::model::{Alarm, Capacity, Mac, Role};
+use crate::model::{Alarm, Capacity, Mac, Reachability, Role};
 use crate::pool::Watchdog;
 
 /// What is served on the VIP, as far as the election has to know.
@@ -48,6 +49,8 @@ pub enum Notice {
     AskToTakeOver(IpAddr),
     HandoverFailed,
     ContestWon,
+    /// The peers should be told what the checks have found.
+    ReachabilityChanged,
     /// The interface is usable again, or has another name, index or hardware address.
     InterfaceChanged,
     /// The VIP is gone from this host, and the thread has ended.
@@ -70,6 +73,8 @@ pub struct Snapshot {
     pub reason: Reason,
     pub holder: Option<IpAddr>,
     pub leaving: bool,
+    pub advertised_priority: Option<u8>,
+    pub reachability: Reachability,
     pub interface: String,
     pub mac: Option<Mac>,
     pub transitions: u64,

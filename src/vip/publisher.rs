@@ -5,13 +5,14 @@ use std::time::Instant;
 
 use tokio::sync::{mpsc, watch};
 
-use super::alarms::{Alarms, conflict, log_role};
+use super::alarms::{Alarms, conflict, impaired, log_role};
 use super::{Interface, Notice, Snapshot, Standing};
-use crate::election::{Election, Rejected};
-use crate::model::{AlarmKind, Role};
+use crate::election::{Election, Outage, Rejected};
+use crate::model::{AlarmKind, Impairment, Role};
 
 pub(super) struct Publisher {
     pub alarms: Alarms,
+    pub has_new_reachability: bool,
     /// Why this host's firewall refused the last advertisement, if it did.
     forbidden_advert: Option<String>,
     snapshot: watch::Sender<Snapshot>,
@@ -32,6 +33,8 @@ impl Publisher {
             reason: election.reason(),
             holder: None,
             leaving: false,
+            advertised_priority: None,
+            reachability: election.reachability().clone(),
             interface: interface.link.name.clone(),
             mac: interface.link.mac,
             transitions: 0,
@@ -42,6 +45,7 @@ impl Publisher {
         });
         let publisher = Self {
             alarms: Alarms::default(),
+            has_new_reachability: false,
             forbidden_advert: None,
             snapshot,
             notices,
@@ -94,6 +98,7 @@ impl Publisher {
             holder,
             leaving,
         } = standing;
+        let has_new_reachability = std::mem::take(&mut self.has_new_reachability);
         let mut is_news = false;
         self.snapshot.send_modify(|snapshot| {
             is_news = (snapshot.role, snapshot.holder, snapshot.leaving) != (role, holder, leaving);
@@ -105,12 +110,18 @@ impl Publisher {
             }
             (snapshot.role, snapshot.holder, snapshot.leaving) = (role, holder, leaving);
             (snapshot.written, snapshot.reason, snapshot.mac) = (now, reason, interface.link.mac);
+            snapshot.advertised_priority = election.advertised_priority(now);
+            if has_new_reachability {
+                snapshot.reachability = election.reachability().clone();
+            }
             if let Some(alarms) = self.alarms.take_if_changed(now) {
                 snapshot.alarms = alarms;
             }
         });
         if is_news && !election.has_stopped() {
             self.notify(Notice::Changed(standing));
+        } else if has_new_reachability {
+            self.notify(Notice::ReachabilityChanged);
         }
     }
 
@@ -124,8 +135,19 @@ impl Publisher {
         let forbidden = self.forbidden_advert.clone().filter(|_| is_holder);
         self.alarms
             .set(AlarmKind::AdvertsBlocked, unheard.or(forbidden));
-        let rival = election.stubborn_rival();
-        self.alarms.set(AlarmKind::VipConflict, rival.map(conflict));
+        self.alarms
+            .set(AlarmKind::VipConflict, election.conflict().map(conflict));
+        let (from_here, outage) = match election.outage() {
+            Some(outage @ Outage::OnlyFromHere) => (Some(outage.to_string()), None),
+            outage => (None, outage.map(|outage| outage.to_string())),
+        };
+        self.alarms.set(AlarmKind::VipUnreachable, outage);
+        let lost_gateway = election.has_lost_gateway().then_some(Impairment::NoGateway);
+        let impairment = election.reachability().impairment.or(lost_gateway);
+        self.alarms.set(
+            AlarmKind::NodeImpaired,
+            impairment.map(impaired).or(from_here),
+        );
     }
 }
 

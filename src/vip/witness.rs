@@ -5,37 +5,42 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rustls::{ClientConfig, ClientConnection, RootCertStore};
+use rustls::client::Resumption;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
+use tokio_rustls::TlsConnector;
 
 use crate::election::{Event, ProbeResult};
 use crate::model::WITNESS_PORTS;
 
 /// Longer than the election waits for a silent holder, and short enough that the fastest probing
 /// does not come round to a source port that is still in use.
-const PROBE_TIMEOUT: Duration = Duration::from_millis(1500);
+const PROBE_TIMEOUT: Duration = Duration::from_millis(2200);
+/// More than a server sends after a handshake, in session tickets.
+const MOST_READ: u64 = 16 * 1024;
 
 pub(super) struct Witness {
     pub source: IpAddr,
     /// The socket mark of its probes.
     pub mark: Option<u32>,
     ports: std::iter::Cycle<std::ops::RangeInclusive<u16>>,
-    hello: Arc<[u8]>,
+    tls: TlsConnector,
     probes: JoinSet<()>,
     results: mpsc::UnboundedSender<Event>,
 }
 
 impl Witness {
     pub fn new(source: IpAddr, results: mpsc::UnboundedSender<Event>) -> anyhow::Result<Self> {
-        let hello = client_hello(source)?.into();
+        let mut config = crate::crypto::accepting_any_chain(false)?.with_no_client_auth();
+        // A resumed handshake has no large packet, which a bad MTU would drop.
+        config.resumption = Resumption::disabled();
         Ok(Self {
             source,
             mark: None,
             ports: WITNESS_PORTS.cycle(),
-            hello,
+            tls: Arc::new(config).into(),
             probes: JoinSet::new(),
             results,
         })
@@ -62,12 +67,11 @@ impl Witness {
             _ => self.source,
         };
         let source = SocketAddr::new(ip, self.ports.next().expect("a cycle never ends"));
-        let (hello, results, mark) = (self.hello.clone(), self.results.clone(), self.mark);
+        let (tls, results, mark) = (self.tls.clone(), self.results.clone(), self.mark);
         let report = move |result| drop(results.send(to_event(result)));
         self.probes.spawn(async move {
             let _ =
-                tokio::time::timeout(PROBE_TIMEOUT, probe(source, target, mark, &hello, report))
-                    .await;
+                tokio::time::timeout(PROBE_TIMEOUT, probe(source, target, mark, tls, report)).await;
         });
     }
 }
@@ -76,10 +80,10 @@ async fn probe(
     source: SocketAddr,
     target: SocketAddr,
     mark: Option<u32>,
-    hello: &[u8],
+    tls: TlsConnector,
     report: impl Fn(ProbeResult),
 ) {
-    let mut stream = match connect(source, target, mark).await {
+    let stream = match connect(source, target, mark).await {
         Ok(stream) => stream,
         Err(error) => {
             return match error.kind() {
@@ -91,12 +95,19 @@ async fn probe(
         }
     };
     report(ProbeResult::Connected);
-    let is_answered = stream.write_all(hello).await.is_ok() && stream.read_u8().await.is_ok();
-    report(if is_answered {
-        ProbeResult::Served
-    } else {
-        ProbeResult::Closed
-    });
+    let mut stream = match tls.connect(target.ip().into(), stream).await {
+        Ok(stream) => stream,
+        // Any answer counts, since the backend need not speak TLS.
+        Err(error) if error.kind() == ErrorKind::InvalidData => return report(ProbeResult::Served),
+        Err(_) => return report(ProbeResult::Closed),
+    };
+    report(ProbeResult::Served);
+    // An apiserver logs a reset that comes before it has closed.
+    stream.get_mut().1.send_close_notify();
+    if stream.flush().await.is_ok() {
+        let mut rest = stream.get_mut().0.take(MOST_READ);
+        let _ = tokio::io::copy(&mut rest, &mut tokio::io::sink()).await;
+    }
 }
 
 async fn connect(
@@ -110,6 +121,7 @@ async fn connect(
         TcpSocket::new_v6()
     }?;
     socket.set_reuseaddr(true)?;
+    socket.set_nodelay(true)?;
     // Closing with a reset leaves no TIME_WAIT on our few ports.
     socket2::SockRef::from(&socket).set_linger(Some(Duration::ZERO))?;
     if let Some(mark) = mark {
@@ -117,15 +129,4 @@ async fn connect(
     }
     socket.bind(source)?;
     socket.connect(target).await
-}
-
-/// Any answer to it counts, so the handshake is never finished and one hello serves for all.
-fn client_hello(address: IpAddr) -> anyhow::Result<Vec<u8>> {
-    let config = ClientConfig::builder_with_provider(crate::crypto::provider())
-        .with_safe_default_protocol_versions()?
-        .with_root_certificates(RootCertStore::empty())
-        .with_no_client_auth();
-    let mut hello = Vec::new();
-    ClientConnection::new(config.into(), address.into())?.write_tls(&mut hello)?;
-    Ok(hello)
 }

@@ -164,7 +164,7 @@ fn neither_a_copy_of_the_address_nor_a_duplicate_is_followed() {
     (cluster.client_host).ip("address delete 2001:db8::11/64 dev eth0");
     host.ip("address delete 2001:db8::11/64 dev eth0");
     host.add_address(host.address6());
-    eventually("it is back", || vip_status(node).role != Role::Fault);
+    wait_for_role(node, Role::Holder);
     assert_eq!(vip_status(node).interface, "eth0");
 }
 

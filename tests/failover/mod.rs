@@ -5,16 +5,22 @@
 
 mod address;
 mod backends;
+mod copies;
 mod election;
 mod faults;
 mod firewall;
+mod gateway;
 pub mod hanging;
 mod healing;
 mod host;
+mod load;
 mod membership;
+mod neighbours;
 mod notify;
 mod saturation;
 mod step_down;
 mod strangers;
 pub mod support;
 mod takeover;
+mod unreachable;
+mod unsuitable;

@@ -97,6 +97,28 @@ fn another_cluster_with_our_router_id_is_ignored() {
 }
 
 #[test]
+fn a_botched_rotation_of_the_secret_is_no_partition() {
+    let cluster = Cluster::builder(3).priorities(&[200, 150, 100]).build();
+    start_with_holder(&cluster, 0);
+    cluster.nodes[0].configure("secret: not-the-same-secret-at-all");
+    lab::eventually("both channels close", || {
+        cluster
+            .status(0)
+            .peers
+            .iter()
+            .all(|peer| peer.view.is_none())
+    });
+    let adverts = capture(&cluster.nodes[1].host, "proto 112");
+    adverts.wait_for_output("prio ");
+    assert!(
+        adverts.output().contains("prio 200"),
+        "{}",
+        adverts.output()
+    );
+    assert_eq!(vip_status(&cluster.nodes[0]).advertised_priority, Some(200));
+}
+
+#[test]
 fn a_wrong_secret_closes_only_the_peer_channel() {
     let cluster = Cluster::builder(2).build();
     cluster.nodes[1].configure("secret: not-the-same-secret-at-all");

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use kubeha_lb::model::{AlarmKind, Role, VipStatus};
 use lab::{
-    Client, Cluster, Host, INTERFACE, Node, Process, Watch, eventually, holds_for, wait_for,
+    Client, Cluster, Host, INTERFACE, Node, Process, Traffic, Watch, eventually, holds_for,
+    wait_for,
 };
 
 /// Several times as long as any takeover.
@@ -120,4 +121,28 @@ pub fn describe(host: &Host, address: IpAddr) -> String {
         "ip",
         &["-oneline", "address", "show", "to", &address.to_string()],
     )
+}
+
+/// The first word of `status`.
+pub fn verdict(node: &Node) -> String {
+    let text = node.cli(&["status"]).stdout;
+    text.split(':').next().unwrap_or_default().to_owned()
+}
+
+#[track_caller]
+pub fn all_become_healthy(cluster: &Cluster) {
+    for node in &cluster.nodes {
+        let what = format!("{} says Healthy", node.name());
+        eventually(&what, || verdict(node) == "Healthy");
+    }
+}
+
+/// Every request succeeds meanwhile, and no node takes or gives up the VIP.
+#[track_caller]
+pub fn stays_served(cluster: &Cluster, client: &Client, span: Duration) {
+    let before = transitions(cluster);
+    let traffic = Traffic::start(client.clone(), cluster.service);
+    std::thread::sleep(span);
+    traffic.stop().assert_none_failed();
+    assert_eq!(transitions(cluster), before);
 }

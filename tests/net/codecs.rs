@@ -161,7 +161,7 @@ proptest! {
         mac: Mac,
         is_router: bool,
     ) {
-        let frames = frame::announcements(ip, mac, is_router);
+        let frames = [frame::Form::Request, frame::Form::Reply].map(|form| frame::announcement(ip, mac, form, is_router));
         prop_assert_eq!(frames.len(), if ip.is_ipv4() { 2 } else { 1 });
         for frame in frames {
             prop_assert_eq!(frame::decode(&frame), Some(Claim { ip, mac, is_announcement: true }));

@@ -114,7 +114,7 @@ fn recorded_events() -> Vec<Event> {
     ];
     events.push(Event::View(peer("cp99"), view));
     events.extend(messages.map(|message| from("cp99", Message::Direct(message))));
-    events.push(down("cp99", false));
+    events.push(down("cp99", Parting::Goodbye));
     events
 }
 

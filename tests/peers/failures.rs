@@ -13,7 +13,7 @@ async fn a_peer_whose_sockets_close_is_reported_closed_and_is_found_again() {
     let lan = Lan::new();
     let (mut cp11, cp12) = lan.pair().await;
     drop(cp12);
-    assert_eq!(cp11.next().await, down("cp12", true));
+    assert_eq!(cp11.next().await, down("cp12", Parting::Closed));
     eventually("the refusal is named", || {
         let status = cp11.status("cp12");
         status.channel == Channel::Down && status.reason.unwrap().contains("refuses connections")
@@ -33,7 +33,7 @@ async fn a_reset_is_reported_closed() {
     let socket = socket2::SockRef::from(peer.stream.get_ref().0);
     socket.set_linger(Some(std::time::Duration::ZERO)).unwrap();
     drop(peer);
-    assert_eq!(cp11.next().await, down("cp99", true));
+    assert_eq!(cp11.next().await, down("cp99", Parting::Closed));
 }
 
 #[tokio::test]
@@ -42,7 +42,7 @@ async fn a_silent_peer_is_down_but_not_closed_and_is_told_why() {
     let mut cp11 = lan.start(11, &[11]);
     let started = Instant::now();
     let mut peer = Scripted::join(&lan, &mut cp11, 11).await;
-    assert_eq!(cp11.next().await, down("cp99", false));
+    assert_eq!(cp11.next().await, down("cp99", Parting::Silence));
     assert!(started.elapsed() >= SILENCE);
     assert!(peer.goodbye().await.contains("silent"));
 }

@@ -15,7 +15,7 @@ async fn a_frame_at_the_limit_passes_and_a_longer_one_ends_the_connection() {
     assert_eq!(cp11.next().await, from("cp99", Message::Rebalance));
 
     peer.send_bytes(&(MAX_FRAME as u32 + 1).to_be_bytes()).await;
-    assert_eq!(cp11.next().await, down("cp99", false));
+    assert_eq!(cp11.next().await, down("cp99", Parting::Silence));
     assert!(peer.goodbye().await.contains("over the limit"));
 }
 
@@ -29,8 +29,12 @@ async fn a_peer_that_falls_behind_is_dropped_so_that_it_starts_afresh() {
         let (mut cp11, mut cp12) = lan.pair().await;
         let queued = (0..2000).take_while(|_| cp11.peers.send("cp12", message.clone()));
         assert_eq!(queued.count(), fits);
-        assert_eq!(cp11.next().await, down("cp12", false));
-        assert_eq!(cp12.next().await, down("cp11", false), "nobody died");
+        assert_eq!(cp11.next().await, down("cp12", Parting::Silence));
+        assert_eq!(
+            cp12.next().await,
+            down("cp11", Parting::Goodbye),
+            "nobody died"
+        );
         assert_eq!(
             (cp11.next().await, cp12.next().await),
             (up("cp12"), up("cp11"))
@@ -45,7 +49,7 @@ async fn a_goodbye_follows_a_frame_that_was_cut_short() {
     let mut peer = Scripted::join(&lan, &mut cp11, 11).await;
     cp11.peers
         .broadcast(Message::StickEntries(stick_table(50_000)));
-    assert_eq!(cp11.next().await, down("cp99", false));
+    assert_eq!(cp11.next().await, down("cp99", Parting::Silence));
     assert!(peer.goodbye().await.contains("silent"));
 }
 

@@ -65,7 +65,7 @@ async fn a_renamed_node_is_shown_once_under_its_new_name() {
     cp12.settings.me = "master-b".into();
     cp12.settings.nodes[0].name = "master-b".into();
     cp12.peers.reconfigure(cp12.settings.clone());
-    assert_eq!(cp11.next().await, down("cp12", false));
+    assert_eq!(cp11.next().await, down("cp12", Parting::Goodbye));
     assert_eq!(cp11.next().await, Event::Up(peer_at("master-b", 12)));
     assert_eq!(names(&cp11), [("master-b".into(), Channel::Up)]);
 }

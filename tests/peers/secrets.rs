@@ -47,8 +47,8 @@ async fn removing_a_secret_ends_the_connections_that_rest_on_it() {
     let lan = Lan::new();
     let (mut cp11, mut cp12) = lan.pair().await;
     cp11.use_secrets(&[NEW]);
-    assert_eq!(cp11.next().await, down("cp12", false));
-    assert_eq!(cp12.next().await, down("cp11", false));
+    assert_eq!(cp11.next().await, down("cp12", Parting::Goodbye));
+    assert_eq!(cp12.next().await, down("cp11", Parting::Goodbye));
 
     cp12.use_secrets(&[NEW]);
     assert_eq!(

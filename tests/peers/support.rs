@@ -4,6 +4,7 @@ use std::net::{IpAddr, SocketAddr, TcpListener};
 use std::time::Duration;
 
 use kubeha_lb::config::{self, Secret};
+pub use kubeha_lb::model::Parting;
 use kubeha_lb::model::{ClientConnection, PeerStatus, StickEntry};
 use kubeha_lb::peers::wire::{self, Frame, Hello};
 use kubeha_lb::peers::{Event, Keys, Listener, Message, PeerId, Peers, Settings};
@@ -138,9 +139,9 @@ pub fn up(name: &str) -> Event {
     Event::Up(peer(name))
 }
 
-pub fn down(name: &str, closed: bool) -> Event {
+pub fn down(name: &str, parting: Parting) -> Event {
     let peer = peer(name);
-    Event::Down { peer, closed }
+    Event::Down { peer, parting }
 }
 
 pub fn from(name: &str, message: Message) -> Event {

@@ -5,9 +5,10 @@
 mod lan;
 mod schedule;
 mod stories;
+mod untidy;
 
 use lan::Bug;
-use schedule::Check;
+use schedule::{Check, Outcome};
 
 fn setting(name: &str) -> Option<u64> {
     Some(std::env::var(name).ok()?.parse().expect("a whole number"))
@@ -15,11 +16,22 @@ fn setting(name: &str) -> Option<u64> {
 
 #[test]
 fn random_schedules_keep_every_guarantee() {
+    run_all(schedule::run, 10_000);
+}
+
+#[test]
+fn random_untidy_faults_end_in_service_and_nothing_flaps() {
+    run_all(untidy::run, 1_500);
+}
+
+type Schedule = fn(u64, Option<Bug>, bool) -> Outcome;
+
+fn run_all(run: Schedule, count: u64) {
     let replay = setting("SIMULATION_SEED");
-    let all = 0..setting("SIMULATION_SCHEDULES").unwrap_or(10_000);
+    let all = 0..setting("SIMULATION_SCHEDULES").unwrap_or(count);
     let seeds = replay.map_or(all, |seed| seed..seed + 1);
     let failure = |seed: u64| {
-        let outcome = std::panic::catch_unwind(|| schedule::run(seed, None, replay.is_some()));
+        let outcome = std::panic::catch_unwind(|| run(seed, None, replay.is_some()));
         let error = match outcome {
             Ok(outcome) => format!("{:?}", outcome.err()?),
             Err(_) => "panicked".to_owned(),
@@ -32,19 +44,20 @@ fn random_schedules_keep_every_guarantee() {
 
 #[test]
 fn each_check_catches_a_planted_bug() {
-    for (bug, check) in [
-        (Bug::IgnoresArp, Check::Settles),
-        (Bug::NeverAsksTheWitness, Check::DoesNoHarm),
-        (Bug::TakesHandshakeForService, Check::TakesOver),
+    for (run, bug, check) in [
+        (schedule::run as Schedule, Bug::IgnoresArp, Check::Settles),
+        (schedule::run, Bug::NeverAsksTheWitness, Check::DoesNoHarm),
+        (
+            schedule::run,
+            Bug::TakesHandshakeForService,
+            Check::TakesOver,
+        ),
+        (untidy::run, Bug::MissesACopyOfTheVip, Check::TakesOver),
+        (untidy::run, Bug::IgnoresArp, Check::DoesNoHarm),
     ] {
-        let is_caught =
-            |seed: u64| schedule::run(seed, Some(bug), false).is_err_and(|(by, _)| by == check);
+        let is_caught = |seed: u64| run(seed, Some(bug), false).is_err_and(|(by, _)| by == check);
         let seed = (0..1000).find(|&seed| is_caught(seed));
         let seed = seed.unwrap_or_else(|| panic!("{check:?} missed {bug:?}"));
-        assert_eq!(
-            schedule::run(seed, None, false),
-            Ok(()),
-            "the bug is not the cause"
-        );
+        assert_eq!(run(seed, None, false), Ok(()), "the bug is not the cause");
     }
 }

@@ -322,17 +322,17 @@ fn takes_over(
     if survivors.is_empty() || !survivors.iter().all(has_backend) {
         return Ok(());
     }
-    let is_anyone_leaving = survivors
+    let is_anyone_last = survivors
         .iter()
         .flat_map(|&node| &lan.nodes[node].election)
-        .any(|e| e.is_leaving());
+        .any(|e| e.is_leaving() || e.reachability().impairment.is_some());
     let turns = match &lan.file.listed {
         Some(listed) => {
             let nodes = listed.iter().filter(|is_listed| **is_listed).count();
-            nodes - 1 - survivors.len() + usize::from(is_anyone_leaving) * nodes
+            nodes - 1 - survivors.len() + usize::from(is_anyone_last) * nodes
         }
         // An address's last bits delay a claim by less than two turns, and a round has three.
-        None => 2 + usize::from(is_anyone_leaving) * 3,
+        None => 2 + usize::from(is_anyone_last) * 3,
     };
     let fault = lan.random.u8(..4);
     lan.note(format_args!("holder {holder} meets fault {fault}"));

@@ -1,7 +1,7 @@
 //! Single rules, each told as a short story in virtual time.
 
 use kubeha_lb::election::{Event, FaultCause, Reason, Rejected};
-use kubeha_lb::model::{Capacity, Role};
+use kubeha_lb::model::{Capacity, Parting, Role};
 
 use super::lan::{Blocked, Lan, address, ms};
 
@@ -402,4 +402,51 @@ fn a_starting_backup_asks_again_after_an_announcement_even_with_a_short_interval
         lan.advance(ms(2000));
         assert_eq!(lan.changes, [], "started at {phase} ms");
     }
+}
+
+#[test]
+fn a_failed_step_down_leaves_the_node_in_its_place() {
+    let mut lan = settled(&[150, 100], |_| {});
+    lan.kill(1);
+    lan.tell(0, Event::StepDown);
+    lan.advance(ms(5000));
+    assert!(!lan.election(0).is_leaving());
+}
+
+#[test]
+fn peers_that_say_goodbye_have_not_been_cut_off() {
+    for (parting, priority) in [(Parting::Goodbye, 150), (Parting::Silence, 1)] {
+        let mut lan = settled(&[150, 100, 50], |_| {});
+        lan.block_all(Blocked {
+            channel: true,
+            ..Blocked::default()
+        });
+        (1..3).for_each(|peer| lan.close_channel(peer, 0, parting));
+        lan.advance(ms(1000));
+        assert_eq!(lan.election(0).advertised_priority(lan.now), Some(priority));
+    }
+}
+
+#[test]
+fn a_successor_that_claims_after_the_holder_has_given_up_keeps_the_vip() {
+    let mut lan = settled(&[150, 100], |_| {});
+    lan.changes.clear();
+    // Only the request is late.
+    lan.nodes[0].queue = ms(900);
+    lan.tell(0, Event::MoveTo(address(1)));
+    lan.advance(ms(1));
+    lan.nodes[0].queue = ms(0);
+    lan.advance(ms(5000));
+    assert_eq!((lan.holders(), lan.changes.len()), (vec![1], 2));
+}
+
+#[test]
+fn where_no_node_can_serve_on_the_vip_the_tries_grow_rare() {
+    let mut lan = settled(&[150, 100, 50], |_| {});
+    (lan.nodes.iter_mut()).for_each(|node| node.faults.drops_vip = true);
+    lan.advance(ms(500_000));
+    lan.changes.clear();
+    lan.advance(ms(600_000));
+    assert_eq!(lan.changes, []);
+    assert!(lan.all().all(|node| lan.election(node).outage().is_some()));
 }

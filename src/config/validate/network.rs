@@ -5,7 +5,7 @@ use std::hash::Hash;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use crate::config::{Config, Fault, Host, Period};
+use crate::config::{Config, Fault, Host, Node, Period};
 
 const MAX_VIPS: usize = 20;
 
@@ -66,6 +66,14 @@ pub(super) fn nodes(config: &Config, faults: &mut Vec<Fault>) {
             format!("nodes[{index}].address"),
             cause,
             "give each its own address",
+        ));
+    }
+    let never_holds = |node: &Node| node.priority == Some(0);
+    if !config.vip.is_empty() && !config.nodes.is_empty() && config.nodes.iter().all(never_holds) {
+        faults.push(Fault::error(
+            "nodes[0].priority",
+            "every node has priority 0, so none would ever hold the VIP",
+            "give at least one a higher priority",
         ));
     }
     interface("interface", config.interface.as_deref(), faults);

@@ -32,18 +32,23 @@ pub struct Claim {
     pub is_announcement: bool,
 }
 
-/// Frames that point every cache on the link at `mac`. Some devices heed only ARP requests and
-/// some only replies, so IPv4 gets both.
-pub fn announcements(ip: IpAddr, mac: Mac, is_router: bool) -> Vec<Vec<u8>> {
-    match ip {
-        IpAddr::V4(ip) => vec![
-            arp(ArpOperations::Request, (mac, ip), ([0; 6], ip)),
-            arp(ArpOperations::Reply, (mac, ip), (mac, ip)),
-        ],
-        IpAddr::V6(ip) => {
+/// The two forms of an ARP announcement. Some devices heed only one, so they are sent in turn.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Form {
+    #[default]
+    Request,
+    Reply,
+}
+
+/// A frame that points every cache on the link at `mac`.
+pub fn announcement(ip: IpAddr, mac: Mac, form: Form, is_router: bool) -> Vec<u8> {
+    match (ip, form) {
+        (IpAddr::V4(ip), Form::Request) => arp(ArpOperations::Request, (mac, ip), ([0; 6], ip)),
+        (IpAddr::V4(ip), Form::Reply) => arp(ArpOperations::Reply, (mac, ip), (mac, ip)),
+        (IpAddr::V6(ip), _) => {
             let flags = if is_router { ROUTER } else { 0 } | OVERRIDE;
             let message = message(ADVERTISEMENT, flags, ip, TARGET_MAC_OPTION, mac);
-            vec![discovery(mac, ip, ALL_NODES, message)]
+            discovery(mac, ip, ALL_NODES, message)
         }
     }
 }
@@ -55,11 +60,19 @@ pub fn announcements(ip: IpAddr, mac: Mac, is_router: bool) -> Vec<Vec<u8>> {
 /// an announcement to everyone.
 pub fn probe(ip: IpAddr, mac: Mac, asker: Ipv6Addr) -> Vec<u8> {
     match ip {
-        IpAddr::V4(ip) => {
-            let nobody = Ipv4Addr::UNSPECIFIED;
-            arp(ArpOperations::Request, (mac, nobody), ([0; 6], ip))
+        IpAddr::V4(_) => question(ip, mac, Ipv4Addr::UNSPECIFIED.into()),
+        IpAddr::V6(_) => question(ip, mac, asker.into()),
+    }
+}
+
+/// Asks who has `ip`, as the kernel would from `asker`.
+pub fn question(ip: IpAddr, mac: Mac, asker: IpAddr) -> Vec<u8> {
+    match (ip, asker) {
+        (IpAddr::V4(ip), IpAddr::V4(asker)) => {
+            arp(ArpOperations::Request, (mac, asker), ([0; 6], ip))
         }
-        IpAddr::V6(ip) => {
+        (ip, asker) => {
+            let (ip, asker) = (ip::as_ipv6(ip), ip::as_ipv6(asker));
             let prefix = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 1, 0xff00, 0);
             let solicited_node = prefix | Ipv6Addr::from_bits(ip.to_bits() & 0xff_ffff);
             let message = message(SOLICITATION, 0, ip, SOURCE_MAC_OPTION, mac);

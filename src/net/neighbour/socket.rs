@@ -4,13 +4,15 @@ use std::collections::{HashMap, HashSet};
 use std::io::{self, Read};
 use std::net::{IpAddr, Ipv6Addr};
 use std::sync::Mutex;
+use std::time::Instant;
 
 use pnet_packet::ethernet::EtherTypes;
 use pnet_packet::ip::IpNextHeaderProtocols::Icmpv6;
 use socket2::{Domain, Socket};
 use tokio::io::unix::AsyncFd;
 
-use super::frame::{self, ADVERTISEMENT, Claim, SOLICITATION};
+use super::frame::{self, ADVERTISEMENT, Claim, Form, SOLICITATION};
+use super::quota::Quota;
 use crate::net::error::ErrorContext;
 use crate::net::filter::{Filter, INTERFACE, PACKET_TYPE};
 use crate::net::{Link, Mac, Netlink, Result, raw};
@@ -20,14 +22,18 @@ use crate::sys;
 /// How many hardware addresses of nodes are remembered. Past this they are asked for afresh.
 const MOST_NODE_MACS: usize = 1024;
 const BUFFER_LENGTH: usize = 256;
+/// ARP questions a second. With three announcements of each VIP and two questions for the gateway,
+/// that makes ten frames for one IPv4 VIP and for two.
+const QUESTIONS_WITH_ONE_VIP: usize = 5;
+const QUESTIONS_WITH_MORE: usize = 2;
 
 // Offsets in an Ethernet frame.
-const ARP_SENDER_IP: i32 = 28;
+pub(super) const ARP_SENDER_IP: i32 = 28;
 const ARP_TARGET_IP: i32 = 38;
 const IPV6_NEXT_HEADER: i32 = 20;
 const IPV6_SOURCE: i32 = 22;
-const ICMPV6_TYPE: i32 = 54;
-const ICMPV6_TARGET: i32 = 62;
+pub(super) const ICMPV6_TYPE: i32 = 54;
+pub(super) const ICMPV6_TARGET: i32 = 62;
 
 /// Another host spoke for a VIP.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -54,6 +60,17 @@ pub struct NeighbourSocket {
     arp: Option<AsyncFd<Socket>>,
     discovery: Option<AsyncFd<Socket>>,
     macs: Mutex<MacCache>,
+    turns: Mutex<Turns>,
+}
+
+/// What is sent in turn, to keep the rate down.
+#[derive(Debug)]
+struct Turns {
+    form: Form,
+    probes: usize,
+    /// The nodes whose hardware addresses are yet to be asked for.
+    unasked: Vec<IpAddr>,
+    quota: Quota,
 }
 
 #[derive(Debug, Default)]
@@ -90,6 +107,15 @@ impl NeighbourSocket {
             arp: open(IpAddr::is_ipv4, EtherTypes::Arp.0, arp)?,
             discovery: open(IpAddr::is_ipv6, EtherTypes::Ipv6.0, discovery)?,
             macs: Mutex::default(),
+            turns: Mutex::new(Turns {
+                form: Form::default(),
+                probes: 0,
+                unasked: Vec::new(),
+                quota: Quota::new(match vips.iter().filter(|vip| vip.is_ipv4()).count() {
+                    0 | 1 => QUESTIONS_WITH_ONE_VIP,
+                    _ => QUESTIONS_WITH_MORE,
+                }),
+            }),
         })
     }
 
@@ -98,20 +124,41 @@ impl NeighbourSocket {
         // A neighbour that sees the router flag go drops its routes through that address, so
         // this must agree with the kernel's own answers.
         let is_router = self.vips.iter().any(IpAddr::is_ipv6) && self.forwards_ipv6();
+        let next = |form: Form| match form {
+            Form::Request => Form::Reply,
+            Form::Reply => Form::Request,
+        };
+        let mut turns = lock(&self.turns);
+        let form = turns.form;
+        turns.form = next(form);
         let sent = self.send(&self.vips, |vip, mac| {
-            frame::announcements(vip, mac, is_router)
+            frame::announcement(vip, mac, form, is_router)
         });
         sent.doing(format_args!("announce the VIP on {}", self.link.name))
     }
 
-    /// Asks who else has each VIP. Answers come as sightings, and change no one's cache.
+    /// Asks who else has the VIPs, of which IPv4's take turns. Answers come as sightings, and
+    /// change no one's cache. A question that would exceed the rate is left out.
     pub fn probe(&self) -> Result<()> {
-        let was_current = std::mem::replace(&mut lock(&self.macs).is_current, true);
+        let (now, mut turns) = (Instant::now(), lock(&self.turns));
+        let Turns {
+            probes,
+            unasked,
+            quota,
+            ..
+        } = &mut *turns;
+        if unasked.is_empty() && !std::mem::replace(&mut lock(&self.macs).is_current, true) {
+            unasked.clone_from(&self.nodes);
+        }
+        let (v4, v6): (Vec<IpAddr>, Vec<IpAddr>) = self.vips.iter().partition(|vip| vip.is_ipv4());
+        *probes += 1;
+        let vip = v4
+            .get(*probes % v4.len().max(1))
+            .filter(|_| quota.take(now));
         // Nodes first, so that a rival is known by the time that it answers for the VIP.
-        let nodes = if was_current { &[][..] } else { &self.nodes };
-        let sent = self.send(&[nodes, &self.vips].concat(), |ip, mac| {
-            vec![frame::probe(ip, mac, self.asker)]
-        });
+        let nodes = unasked.extract_if(.., |node| node.is_ipv6() || quota.take(now));
+        let targets: Vec<IpAddr> = nodes.chain(vip.copied()).chain(v6).collect();
+        let sent = self.send(&targets, |ip, mac| frame::probe(ip, mac, self.asker));
         sent.doing(format_args!("ask who has the VIP on {}", self.link.name))
     }
 
@@ -178,7 +225,7 @@ impl NeighbourSocket {
     }
 
     /// Tries every frame, and returns the first failure.
-    fn send(&self, ips: &[IpAddr], frames: impl Fn(IpAddr, Mac) -> Vec<Vec<u8>>) -> io::Result<()> {
+    fn send(&self, ips: &[IpAddr], frame: impl Fn(IpAddr, Mac) -> Vec<u8>) -> io::Result<()> {
         let mut outcome = Ok(());
         for ip in ips {
             let (Some(socket), Some(mac)) = (self.socket_for(ip.is_ipv4()), self.link.mac) else {
@@ -186,9 +233,7 @@ impl NeighbourSocket {
             };
             // A link that went down leaves an error behind, which would fail the next send.
             let _ = socket.get_ref().take_error();
-            for frame in frames(*ip, mac) {
-                outcome = outcome.and(socket.get_ref().send(&frame).map(drop));
-            }
+            outcome = outcome.and(socket.get_ref().send(&frame(*ip, mac)).map(drop));
         }
         outcome
     }

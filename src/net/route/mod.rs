@@ -2,6 +2,7 @@
 
 mod events;
 mod lease;
+mod lookup;
 mod order;
 
 use std::net::IpAddr;
@@ -16,6 +17,7 @@ use rtnetlink::packet_route::link::{LinkHeader, LinkLayerType, LinkMessage};
 use rtnetlink::sys::protocols::NETLINK_ROUTE;
 
 pub use events::{Event, Events};
+pub use lookup::Route;
 
 use super::error::ErrorContext;
 use super::netlink::{self, Connection, attribute, tolerating};

@@ -19,9 +19,6 @@ use crate::sys;
 /// this length is still refused as too long.
 const BUFFER_LENGTH: usize = 4096;
 
-/// More packets than a receive buffer of the default size holds.
-const MOST_QUEUED: usize = 1024;
-
 /// A packet's sender, and what it said.
 pub type Received = (IpAddr, std::result::Result<Advert, Malformed>);
 
@@ -112,7 +109,6 @@ fn listen(link: &Link, own: IpAddr) -> io::Result<Socket> {
         }
     }
     // A raw socket receives from the moment that it exists, before it has its filter.
-    let unfiltered = std::iter::from_fn(|| (&socket).read(&mut [0]).ok());
-    unfiltered.take(MOST_QUEUED).for_each(drop);
+    raw::discard_queued(&socket);
     Ok(socket)
 }

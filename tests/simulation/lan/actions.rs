@@ -1,5 +1,6 @@
 //! What the kernel and the wire make of the election's actions.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use kubeha_lb::election::{Action, Event, Neighbour, ProbeResult, Recipients};
@@ -14,18 +15,22 @@ impl Lan {
         match action {
             Action::Lease => return self.lease(node),
             Action::Release => self.nodes[node].lease_until = None,
+            Action::Advertise(..) if self.nodes[node].faults.drops_output => {
+                return Some(Event::AdvertForbidden);
+            }
             Action::Advertise(advert, recipients) => self.advertise(node, &advert, &recipients),
             Action::Announce => self.announce(node),
             Action::ArpProbe => self.arp_probe(node),
-            Action::Witness(service) => {
-                assert_eq!(service, (VIP, self.nodes[node].config.port).into());
-                self.witness(node);
-            }
+            Action::Witness(target) => self.witness(node, target),
             Action::WitnessNode(target) => {
-                for (step, &result) in (1..).zip(self.probe(node, index(target.ip()))) {
-                    self.send(node, ms(step), Event::NodeProbed(target.ip(), result));
+                let (to, results) = self.dial(node, target);
+                for (step, &result) in (1..).zip(results) {
+                    let delay = (ms(1) + self.nodes[to].queue + self.nodes[node].queue) * step;
+                    self.send(node, delay, Event::NodeProbed(target.ip(), result));
                 }
             }
+            Action::CheckRoutes => return Some(Event::RoutesChecked(self.routes(node))),
+            Action::ReportReachability => self.nodes[node].has_news = true,
             Action::CheckInterface => {
                 self.nodes[node].arp_nodes = self.election(node).nodes().to_vec();
                 let is_usable = !self.nodes[node].is_link_down;
@@ -34,7 +39,11 @@ impl Lan {
             Action::AskToTakeOver(peer) => {
                 if self.channel_passes(node, index(peer)) {
                     let from = address(node);
-                    self.send(index(peer), ms(1), Event::TakeOver { from });
+                    self.send(
+                        index(peer),
+                        ms(1) + self.nodes[node].queue,
+                        Event::TakeOver { from },
+                    );
                 }
             }
             Action::ReportAdvertRejected(from, why) => {
@@ -42,7 +51,7 @@ impl Lan {
             }
             Action::ReportAdvertAccepted
             | Action::ReportBackOffOver
-            | Action::ReportHandoverFailed
+            | Action::ReportHandoverFailed(_)
             | Action::ReportContestWon => {}
         }
         None
@@ -66,11 +75,16 @@ impl Lan {
         );
         for other in self.all() {
             let is_addressed = match recipients {
-                Recipients::Multicast => other != node,
+                Recipients::Multicast => other != node && self.shares_link(node, other),
                 Recipients::Unicast(nodes) => nodes.contains(&address(other)),
             };
-            if is_addressed && !self.blocked[node][other].vrrp && self.passes(node, other) {
-                self.send_datagram(other, Event::Advert(address(node), Ok(advert.clone())));
+            let is_open = self.carries_ip(node, other) && !self.blocked[node][other].vrrp;
+            if is_addressed && is_open && self.passes(node, other) {
+                self.send_datagram(
+                    node,
+                    other,
+                    Event::Advert(address(node), Ok(advert.clone())),
+                );
             }
         }
     }
@@ -81,9 +95,12 @@ impl Lan {
             !is_empty_claim,
             "node {node} announced a VIP that it was refused"
         );
+        self.nodes[node].announcements.push(self.now);
+        if !self.nodes[node].faults.is_off_link {
+            self.clients_cache = Some(node);
+        }
         for other in self.all() {
-            // It goes out in two forms.
-            if other != node && (self.passes(node, other) || self.passes(node, other)) {
+            if other != node && self.shares_link(node, other) && self.passes(node, other) {
                 self.nodes[other].arp_cache = Some(node);
                 self.send_arp(node, other, true);
             }
@@ -93,10 +110,15 @@ impl Lan {
     fn arp_probe(&mut self, node: usize) {
         self.nodes[node].has_forgotten_macs = false;
         for other in self.all() {
-            if other != node && self.has_vip(other) && self.round_trip(node, other) {
+            if self.answers_arp(other, node) {
                 self.send_arp(other, node, false);
             }
         }
+    }
+
+    fn answers_arp(&mut self, node: usize, asker: usize) -> bool {
+        let has_vip = self.has_vip(node) || self.nodes[node].faults.answers_for_copy;
+        has_vip && node != asker && self.shares_link(node, asker) && self.round_trip(asker, node)
     }
 
     fn send_arp(&mut self, sender: usize, to: usize, is_announcement: bool) {
@@ -108,6 +130,7 @@ impl Lan {
             node: is_known.then_some(address(sender)),
         };
         self.send_datagram(
+            sender,
             to,
             Event::Arp {
                 from,
@@ -116,29 +139,43 @@ impl Lan {
         );
     }
 
-    fn witness(&mut self, node: usize) {
-        if self.bug == Some(Bug::NeverAsksTheWitness) {
-            return;
+    /// The node that a probe goes to, and what it finds.
+    fn dial(&mut self, node: usize, target: SocketAddr) -> (usize, &'static [ProbeResult]) {
+        assert_eq!(target.port(), self.nodes[node].config.port);
+        if target.ip() != VIP {
+            return (index(target.ip()), self.probe(node, index(target.ip())));
+        }
+        if self.has_vip(node) || self.nodes[node].faults.has_copy {
+            return (node, self.probe(node, node));
         }
         // A stale entry is kept for the whole run, which is longer than any kernel keeps one.
         if self.nodes[node]
             .arp_cache
             .is_none_or(|cached| cached == node)
         {
-            let answering = self
-                .holders()
-                .into_iter()
-                .find(|&holder| holder != node && self.round_trip(node, holder));
-            self.nodes[node].arp_cache = answering;
+            self.nodes[node].arp_cache = self.all().find(|&other| self.answers_arp(other, node));
         }
-        let Some(target) = self.nodes[node]
-            .arp_cache
-            .filter(|&target| self.has_vip(target))
-        else {
-            return;
+        let cached = match self.nodes[node].faults.is_off_link {
+            true => self.clients_cache,
+            false => self.nodes[node].arp_cache,
         };
+        let accepts = |&to: &usize| {
+            let faults = self.nodes[to].faults;
+            (self.has_vip(to) || faults.has_copy) && faults.accepts_at_vip()
+        };
+        match cached.filter(accepts) {
+            Some(to) => (to, self.probe(node, to)),
+            None => (node, &[]),
+        }
+    }
+
+    fn witness(&mut self, node: usize, target: SocketAddr) {
+        if self.bug == Some(Bug::NeverAsksTheWitness) {
+            return;
+        }
+        let (to, results) = self.dial(node, target);
         let mut delay = Duration::ZERO;
-        for &result in self.probe(node, target) {
+        for &result in results {
             let is_misread =
                 self.bug == Some(Bug::TakesHandshakeForService) && result == ProbeResult::Connected;
             let result = if is_misread {
@@ -146,7 +183,7 @@ impl Lan {
             } else {
                 result
             };
-            delay += self.latency() + self.latency();
+            delay += self.latency() + self.latency() + self.nodes[to].queue;
             self.send(
                 node,
                 delay,
@@ -159,10 +196,15 @@ impl Lan {
     }
 
     fn probe(&mut self, from: usize, to: usize) -> &'static [ProbeResult] {
-        if self.blocked[from][to].service || !self.round_trip(from, to) {
+        let is_remote = from != to;
+        let is_open = self.carries_ip(from, to)
+            && self.carries_ip(to, from)
+            && !self.blocked[from][to].service
+            && !self.nodes[to].faults.drops_service_port;
+        if is_remote && !(is_open && self.round_trip(from, to)) {
             return &[];
         }
-        let is_answer_lost = self.slow_backends || !self.round_trip(from, to);
+        let is_answer_lost = self.slow_backends || (is_remote && !self.round_trip(from, to));
         match &self.nodes[to] {
             Node { election: None, .. } => &[ProbeResult::Refused],
             target if target.is_frozen() || is_answer_lost => &[ProbeResult::Connected],

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use kubeha_lb::election::Event;
+use kubeha_lb::model::Parting;
 
 use super::{Lan, address, ms};
 
@@ -18,44 +19,37 @@ impl Lan {
             if peer == node || self.nodes[peer].election.is_none() {
                 continue;
             }
-            let known = self.nodes[peer].channels[node];
-            match view.filter(|_| self.channel_passes(node, peer)) {
-                Some(view) => {
-                    self.nodes[peer].channels[node] = Some((view, self.now));
-                    if known.map(|(told, _)| told) != Some(view) {
-                        self.send(peer, ms(1), Event::PeerSpoke(address(node), view));
-                    }
+            let view = view.as_ref().filter(|_| self.channel_passes(node, peer));
+            match (view, &mut self.nodes[peer].channels[node]) {
+                (Some(view), Some((told, heard))) if told == view => *heard = self.now,
+                (Some(view), known) => {
+                    *known = Some((view.clone(), self.now));
+                    let event = Event::PeerSpoke(address(node), view.clone());
+                    self.send(peer, ms(1) + self.nodes[node].queue, event);
                 }
-                None if known.is_some_and(|(_, heard)| self.now > heard + CHANNEL_TIMEOUT) => {
-                    self.close_channel(node, peer, false);
+                (None, Some((_, heard))) if self.now > *heard + CHANNEL_TIMEOUT => {
+                    self.close_channel(node, peer, Parting::Silence);
                 }
-                None => {}
+                (None, _) => {}
             }
         }
     }
 
-    pub(super) fn close_channel(&mut self, node: usize, peer: usize, closed: bool) {
+    pub fn close_channel(&mut self, node: usize, peer: usize, parting: Parting) {
         if self.nodes[peer]
             .channels
             .get_mut(node)
             .and_then(Option::take)
             .is_some()
         {
-            self.send(
-                peer,
-                ms(1),
-                Event::PeerLost {
-                    address: address(node),
-                    closed,
-                },
-            );
+            self.send(peer, ms(1), Event::PeerLost(address(node), parting));
         }
     }
 
     /// A node calls those that it lists, and accepts any caller that has the secret.
     pub(super) fn channel_passes(&self, a: usize, b: usize) -> bool {
         let is_open =
-            |from: usize, to: usize| !self.is_cut(from, to) && !self.blocked[from][to].channel;
+            |from: usize, to: usize| self.carries_ip(from, to) && !self.blocked[from][to].channel;
         let lists = |node: usize, other: usize| {
             let (nodes, other) = (&self.nodes[node].config.nodes, address(other));
             nodes.iter().any(|listed| listed.address.0 == other)

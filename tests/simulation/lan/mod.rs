@@ -4,6 +4,7 @@
 mod actions;
 mod channel;
 mod config;
+mod host;
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -14,9 +15,10 @@ use std::time::{Duration, Instant};
 use kubeha_lb::config::Config;
 use kubeha_lb::election::timing::{LEASE, TICK};
 use kubeha_lb::election::{Election, Event, Peer, Rejected};
-use kubeha_lb::model::{Capacity, Role};
+use kubeha_lb::model::{Capacity, Parting, Role};
 
 pub use self::config::ConfigFile;
+pub use self::host::{Faults, Router};
 
 /// The kernel looks at lifetimes only every quarter of a second.
 pub const LONGEST_LEASE: Duration = LEASE.saturating_add(ms(250));
@@ -59,6 +61,7 @@ pub enum Bug {
     NeverAsksTheWitness,
     IgnoresArp,
     TakesHandshakeForService,
+    MissesACopyOfTheVip,
 }
 
 #[derive(Default)]
@@ -68,6 +71,12 @@ pub struct Node {
     pub capacity: Capacity,
     pub election: Option<Election>,
     pub powered_off: bool,
+    pub faults: Faults,
+    /// How long what it sends waits on its full link.
+    pub queue: Duration,
+    /// When it sent each announcement since it claimed.
+    pub announcements: Vec<Instant>,
+    has_news: bool,
     is_link_down: bool,
     is_relay_stalled: bool,
     /// Its kernel refuses to add the VIP.
@@ -110,6 +119,7 @@ impl Node {
             priority: self.priority(),
             leaving: election.is_leaving(),
             capacity: self.capacity,
+            reachability: Some(election.reachability().clone()),
         })
     }
 }
@@ -121,6 +131,9 @@ pub struct Lan {
     /// Indexed by sender, then receiver.
     pub blocked: Vec<Vec<Blocked>>,
     pub weather: Weather,
+    pub router: Router,
+    /// Whom the clients' ARP caches name for the VIP.
+    pub clients_cache: Option<usize>,
     pub file: ConfigFile,
     /// Every apiserver accepts, and is too busy to answer.
     pub slow_backends: bool,
@@ -149,6 +162,8 @@ impl Lan {
             nodes: priorities.iter().map(node).collect(),
             blocked: vec![vec![Blocked::default(); priorities.len()]; priorities.len()],
             weather: Weather::default(),
+            router: Router::default(),
+            clients_cache: None,
             file: ConfigFile::new(priorities),
             slow_backends: false,
             bug: None,
@@ -217,7 +232,7 @@ impl Lan {
         (state.election, state.backlog, state.run) = (None, None, state.run + 1);
         for peer in self.all() {
             if !self.nodes[node].powered_off && self.channel_passes(node, peer) {
-                self.close_channel(node, peer, true);
+                self.close_channel(node, peer, Parting::Closed);
             }
         }
     }
@@ -321,7 +336,8 @@ impl Lan {
             }
             return;
         }
-        let Some(before) = state.view() else {
+        let standing = |election: &Election| (election.role(), election.is_leaving());
+        let Some(before) = state.election.as_ref().map(standing) else {
             return;
         };
         let is_news = matches!(event, Event::Capacity(_) | Event::Reload(_));
@@ -333,12 +349,16 @@ impl Lan {
             }
         }
         let role = self.election(node).role();
-        if role != before.role {
+        if role != before.0 {
             self.changes.push((now, node, role));
+            if role != Role::Holder {
+                self.nodes[node].announcements.clear();
+            }
             let reason = self.election(node).reason();
             self.note(format_args!("node {node} is {role}: {reason}"));
         }
-        if is_news || self.nodes[node].view() != Some(before) {
+        let has_news = std::mem::take(&mut self.nodes[node].has_news);
+        if is_news || has_news || standing(self.election(node)) != before {
             self.publish(node);
         }
         if self.election(node).has_stopped() {
@@ -365,6 +385,7 @@ impl Lan {
         self.blocked[from][to].everything
             || self.nodes[from].is_link_down
             || self.nodes[to].is_link_down
+            || self.nodes[to].faults.receives_nothing
     }
 
     fn passes(&mut self, from: usize, to: usize) -> bool {
@@ -381,15 +402,15 @@ impl Lan {
         Duration::from_micros(200 + self.random.u64(..=self.weather.jitter.as_micros() as u64))
     }
 
-    fn send_datagram(&mut self, to: usize, event: Event) {
+    fn send_datagram(&mut self, from: usize, to: usize, event: Event) {
         if self.bug == Some(Bug::IgnoresArp) && matches!(event, Event::Arp { .. }) {
             return;
         }
         if self.random.f64() < self.weather.duplication {
-            let delay = self.latency();
+            let delay = self.latency() + self.nodes[from].queue;
             self.send(to, delay, event.clone());
         }
-        let delay = self.latency();
+        let delay = self.latency() + self.nodes[from].queue;
         self.send(to, delay, event);
     }
 

@@ -1,17 +1,21 @@
 //! A backup's view of the holder: VRRP's master-down timer, and the witness that runs beside it.
 
+mod answers;
+mod claim;
+mod presence;
+
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
+pub(super) use self::claim::Claim;
+use super::checks::VipCheck;
 use super::context::Context;
-use super::timing::{BEACON_TRUST, FAST_PROBE, NO_BACKEND_PATIENCE, SILENCE_PATIENCE, SLOW_PROBE};
+use super::settings::{LOWEST_PRIORITY, OWNER_PRIORITY};
+use super::sightings::Sightings;
+use super::timing::SLOW_PROBE;
 use super::{Action, Event, Neighbour, ProbeResult, Reason};
-use crate::model::{Advert, Capacity, Role};
+use crate::model::{Advert, Impairment, Parting, Role};
 
-/// RFC 9568 §6.1: this priority owns the address, and always preempts.
-const OWNER_PRIORITY: u8 = 255;
-/// The wait after a first look that was not accepted.
-const LOOK_AGAIN: Duration = Duration::from_secs(5);
 /// Announcements this close together belong to one claim.
 const SAME_CLAIM: Duration = Duration::from_secs(10);
 /// Longer than the gap between a holder's advertisements at the common 1 s, which a node that has
@@ -35,12 +39,16 @@ pub(super) struct Backup {
 struct KnownHolder {
     address: Option<IpAddr>,
     known_since: Instant,
-    advertised: bool,
+    /// The priority in its last advertisement.
+    advertised: Option<u8>,
+    /// A probe that connected while all was well shows that a later refusal is not a firewall's.
     accepted: bool,
     served: bool,
     channel_closed: Option<Instant>,
-    /// One probe while all is well shows that a later refusal is not a firewall's.
-    first_look: Option<Instant>,
+    vip: VipCheck,
+    sightings: Sightings,
+    /// When to replace it, if the grounds last and fresh probes fail too.
+    replace_at: Option<Instant>,
     outranked_since: Option<Instant>,
 }
 
@@ -73,11 +81,13 @@ impl KnownHolder {
         Self {
             address,
             known_since: now,
-            advertised: false,
+            advertised: None,
             accepted: false,
             served: false,
             channel_closed: None,
-            first_look: address.map(|_| now + SLOW_PROBE),
+            vip: VipCheck::new(now),
+            sightings: Sightings::default(),
+            replace_at: None,
             outranked_since: None,
         }
     }
@@ -103,7 +113,7 @@ impl Backup {
     pub fn reason(&self) -> Option<Reason> {
         match self.adverts_blocked() {
             true => Some(Reason::HolderAnswers),
-            false => self.holder.advertised.then_some(Reason::HolderAdvertises),
+            false => self.holder.advertised.map(|_| Reason::HolderAdvertises),
         }
     }
 
@@ -120,12 +130,13 @@ impl Backup {
         self.quiet_since = now;
         self.evidence = Evidence::default();
         self.next_probe = now;
-        self.holder.first_look = self.holder.first_look.map(|_| now + SLOW_PROBE);
+        self.holder.vip.on_pause(now);
+        self.holder.replace_at = None;
+        self.holder.sightings = Sightings::default();
         self.holder.outranked_since = self.holder.outranked_since.map(|_| now);
     }
 
-    /// Returns the reason to claim the VIP, if there is one. A backup that `is_wary` ignores a
-    /// call to take over, which may be stale.
+    /// A backup that `is_wary` ignores a call to take over, which may be stale.
     pub fn on_event(
         &mut self,
         now: Instant,
@@ -133,41 +144,61 @@ impl Backup {
         is_wary: bool,
         context: &Context,
         out: &mut Vec<Action>,
-    ) -> Option<Reason> {
+    ) -> Option<Claim> {
         match *event {
             Event::Timer => return self.on_timer(now, context, out),
             Event::Advert(_, Ok(Advert { priority: 0, .. })) | Event::TakeOver { .. }
                 if is_wary => {}
-            Event::Advert(from, Ok(Advert { priority: 0, .. })) => self.on_resignation(now, from),
+            Event::Advert(from, Ok(ref advert)) if self.is_from_a_stray(now, from, advert) => {}
+            Event::Advert(from, Ok(Advert { priority: 0, .. })) => {
+                self.on_resignation(now, from, context);
+            }
             Event::Advert(from, Ok(ref advert)) => {
                 self.on_advert(now, from, advert, context.settings.me.priority);
             }
-            Event::VipProbed { asked, result } => self.on_probe_result(now, asked, result),
+            Event::VipProbed { asked, result } => self.on_probe_result(now, asked, result, context),
             Event::Arp {
                 from,
-                is_announcement: true,
+                is_announcement,
             } if context.is_outranked_by(from).is_some() => {
-                self.on_announcement(now, from);
+                if is_announcement {
+                    self.on_announcement(now, from);
+                }
+                self.on_sighting(now, from);
             }
-            Event::PeerSpoke(address, peer) if peer.role == Role::Holder => {
+            Event::PeerSpoke(address, ref peer) if peer.role == Role::Holder => {
                 self.on_peer_holds(now, address)
             }
-            Event::PeerLost {
-                address,
-                closed: true,
-            } => self.on_channel_closed(now, address),
-            Event::TakeOver { from } if self.holder().is_none_or(|holder| holder == from) => {
-                return Some(Reason::AskedToTakeOver);
+            Event::PeerLost(address, Parting::Closed) => self.on_channel_closed(now, address),
+            Event::TakeOver { from }
+                if context.may_hold() && self.holder().is_none_or(|holder| holder == from) =>
+            {
+                return Some(Reason::AskedToTakeOver.into());
             }
             _ => {}
         }
         None
     }
 
+    /// A node that can't hear the holder goes on advertising beside it.
+    fn is_from_a_stray(&self, now: Instant, from: IpAddr, advert: &Advert) -> bool {
+        let is_current =
+            now < self.quiet_since + self.interval * 3 && self.evidence.resigned.is_none();
+        let outranks = |holder: u8| {
+            advert.priority < holder
+                && (advert.priority <= LOWEST_PRIORITY || holder == OWNER_PRIORITY)
+        };
+        self.holder() != Some(from) && is_current && self.holder.advertised.is_some_and(outranks)
+    }
+
     fn on_advert(&mut self, now: Instant, from: IpAddr, advert: &Advert, ours: u8) {
         let (priority, interval) = (advert.priority, advert.interval);
         self.follow(now, from);
-        self.holder.advertised = true;
+        self.holder.advertised = Some(priority);
+        self.holder.accepted &= !self.is_silent(now);
+        if self.evidence.first_asked.is_some() || !self.is_in_doubt(now) {
+            self.holder.sightings = Sightings::default();
+        }
         // Only one that was already on its way can come from a holder that has died.
         self.holder
             .channel_closed
@@ -180,17 +211,38 @@ impl Backup {
         self.holder.outranked_since = (priority < ours).then_some(since);
     }
 
-    /// RFC 9568 §6.4.2: after priority 0, only the skew is waited.
-    fn on_resignation(&mut self, now: Instant, from: IpAddr) {
+    /// RFC 9568 §6.4.2: after priority 0, only the skew is waited. A node that would do worse than
+    /// the holder waits until that is gone.
+    fn on_resignation(&mut self, now: Instant, from: IpAddr, context: &Context) {
         self.follow(now, from);
-        self.evidence.resigned.get_or_insert(now);
+        if context
+            .impairment
+            .is_none_or(|it| it == Impairment::Replaced)
+        {
+            self.evidence.resigned.get_or_insert(now);
+        }
     }
 
-    fn on_probe_result(&mut self, now: Instant, asked: Instant, result: ProbeResult) {
+    fn on_probe_result(
+        &mut self,
+        now: Instant,
+        asked: Instant,
+        result: ProbeResult,
+        context: &Context,
+    ) {
+        if context.checks.has_copy
+            && result != ProbeResult::Refused
+            && !self.still_holds(now, context)
+        {
+            return;
+        }
+        self.holder.vip.on_result(now, asked, result);
         if asked >= self.holder.known_since {
             self.holder.accepted |= result != ProbeResult::Refused;
             self.holder.served |= result == ProbeResult::Served;
-            self.holder.first_look.take_if(|_| self.holder.accepted);
+        }
+        if self.holder.vip.unanswered_since.is_none() {
+            self.holder.sightings = Sightings::default();
         }
         if asked < self.quiet_since || now < self.quiet_since + self.overdue_after() {
             return;
@@ -220,9 +272,9 @@ impl Backup {
         evidence.refused = is_gone.then(|| evidence.refused.unwrap_or(now));
     }
 
-    /// Until an advertisement is overdue, a probe is only a first look and decides nothing.
+    /// Until an advertisement is overdue, a probe is only the standing check's.
     fn overdue_after(&self) -> Duration {
-        match self.holder.advertised && self.holder.channel_closed.is_none() {
+        match self.holder.advertised.is_some() && self.holder.channel_closed.is_none() {
             true => self.interval * 3 / 2,
             false => Duration::ZERO,
         }
@@ -250,7 +302,7 @@ impl Backup {
 
     /// A peer says that it holds the VIP. That names the holder, and delays nothing.
     fn on_peer_holds(&mut self, now: Instant, address: IpAddr) {
-        if !self.holder.advertised || self.adverts_blocked() {
+        if self.holder.advertised.is_none() || self.adverts_blocked() {
             self.follow(now, address);
         }
         if self.holder.address == Some(address) {
@@ -269,127 +321,5 @@ impl Backup {
         if self.holder.address != Some(address) {
             self.holder = KnownHolder::new(Some(address), now);
         }
-    }
-
-    pub fn deadline(&self, context: &Context) -> Instant {
-        let probe = self
-            .next_probe
-            .min(self.holder.first_look.unwrap_or(self.next_probe));
-        probe.min(self.next_claim(context).0)
-    }
-
-    /// Returns the reason to claim, if the time has come.
-    fn on_timer(
-        &mut self,
-        now: Instant,
-        context: &Context,
-        out: &mut Vec<Action>,
-    ) -> Option<Reason> {
-        if now >= self.next_probe {
-            self.evidence.first_asked.get_or_insert(now);
-        }
-        let (at, reason) = self.next_claim(context);
-        if now >= at {
-            return Some(reason);
-        }
-        let is_first_look = self.holder.first_look.is_some_and(|at| now >= at);
-        if is_first_look {
-            self.holder.first_look = Some(now + LOOK_AGAIN);
-        }
-        if now >= self.next_probe {
-            let is_stuck = self
-                .evidence
-                .silent
-                .is_some_and(|span| now > span.first + SILENCE_PATIENCE);
-            self.next_probe = now + if is_stuck { SLOW_PROBE } else { FAST_PROBE };
-            out.push(Action::Witness(context.settings.service));
-        } else if is_first_look {
-            out.push(Action::Witness(context.settings.service));
-        }
-        None
-    }
-
-    fn next_claim(&self, context: &Context) -> (Instant, Reason) {
-        let failure = self.failure(context);
-        let preemption = self.preemption(context).filter(|at| *at < failure.0);
-        let (at, reason) = preemption.map_or(failure, |at| (at, Reason::Preempted));
-        (at + context.stagger(self.holder.address), reason)
-    }
-
-    fn master_down(&self, context: &Context) -> Duration {
-        self.interval * 3 + context.skew(context.settings.me.priority, self.interval)
-    }
-
-    /// When the holder counts as failed, if nothing more is heard of it.
-    fn failure(&self, context: &Context) -> (Instant, Reason) {
-        let evidence = &self.evidence;
-        if let Some(at) = evidence.resigned {
-            let skew = context.skew(context.settings.me.priority, self.interval);
-            return (at + skew, Reason::HolderResigned);
-        }
-        if let Some(at) = evidence.refused {
-            return (at, Reason::HolderDied);
-        }
-        let master_down = self.master_down(context);
-        let lapse = |sign: Instant| (sign + SLOW_PROBE + master_down, Reason::NobodyAnswered);
-        // An ailing holder is replaced only by a node that would do better. It gets as long to
-        // notice a backend's return as to get over its trouble.
-        let since = |span: Span| span.first.max(context.capacity_since);
-        let ailing =
-            |span: Span, can_help: bool, give_up: Instant, reason: Reason| match lapse(span.last) {
-                (at, _) if can_help && give_up < at => (give_up, reason),
-                lapsed => lapsed,
-            };
-        let without_backend = |span: Span| {
-            let is_ready = context.capacity == Some(Capacity::Ready);
-            ailing(
-                span,
-                is_ready,
-                since(span) + NO_BACKEND_PATIENCE,
-                Reason::HolderHasNoBackend,
-            )
-        };
-        let announced = self.announced.map(|(_, at)| at);
-        let frozen = |span: Span| {
-            let mut give_up = since(span) + SILENCE_PATIENCE;
-            // Where advertisements weren't arriving anyway, their absence says nothing: only the
-            // beacon tells a frozen holder from one whose backends are slow.
-            if !self.holder.advertised || announced > Some(self.quiet_since + master_down) {
-                give_up = give_up.max(announced.unwrap_or(self.holder.known_since) + BEACON_TRUST);
-            }
-            ailing(
-                span,
-                !context.lacks_backend(),
-                give_up,
-                Reason::HolderFrozen,
-            )
-        };
-        let delays = [
-            // A node that slept through its time for asking still asks before it claims.
-            evidence
-                .first_asked
-                .map(|at| (at + FAST_PROBE, Reason::NobodyAnswered)),
-            evidence.served.map(lapse),
-            evidence.closing.map(without_backend),
-            evidence.silent.map(frozen),
-        ];
-        let plain = (self.quiet_since + master_down, Reason::NobodyAnswered);
-        let later = |a: (Instant, Reason), b: (Instant, Reason)| if b.0 > a.0 { b } else { a };
-        delays.into_iter().flatten().fold(plain, later)
-    }
-
-    fn preemption(&self, context: &Context) -> Option<Instant> {
-        let settings = &context.settings;
-        let as_owner = (settings.me.priority == OWNER_PRIORITY).then_some(Duration::ZERO);
-        let delay = settings.preempt_after.or(as_owner)?;
-        let holder = self.holder.address?;
-        let holder_serves = match context.peers.get(&holder) {
-            Some(peer) => peer.capacity > Capacity::None,
-            None => self.holder.served,
-        };
-        let does_harm = holder_serves && context.capacity.is_none_or(|ours| ours == Capacity::None);
-        let is_allowed = !context.leaving && context.spared != Some(holder) && !does_harm;
-        let since = self.holder.outranked_since.filter(|_| is_allowed)?;
-        Some(since + delay.max(self.master_down(context)))
     }
 }
