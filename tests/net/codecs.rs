@@ -162,7 +162,7 @@ proptest! {
         is_router: bool,
     ) {
         let frames = [frame::Form::Request, frame::Form::Reply].map(|form| frame::announcement(ip, mac, form, is_router));
-        prop_assert_eq!(frames.len(), if ip.is_ipv4() { 2 } else { 1 });
+        prop_assert_eq!(frames[0] != frames[1], ip.is_ipv4());
         for frame in frames {
             prop_assert_eq!(frame::decode(&frame), Some(Claim { ip, mac, is_announcement: true }));
             for length in 0..frame.len() {
