@@ -167,7 +167,7 @@ impl Rivals {
         };
         // The time as a mere copy is no stubbornness.
         if is_announcement && rival.is_copy(context) {
-            rival.first = now;
+            (rival.first, rival.has_answered) = (now, false);
         }
         (rival.neighbour, rival.last) = (neighbour, now);
         rival.has_answered |= !is_announcement;

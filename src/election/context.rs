@@ -29,6 +29,8 @@ pub(super) struct Context {
     pub checks: Checks,
     /// As of the last review.
     pub impairment: Option<Impairment>,
+    /// It has held the VIP, and was not replaced.
+    pub has_held: bool,
     pub replacing: Option<Replacement>,
     pub replaced: Option<Replaced>,
     /// An operator has asked this node to step down.
@@ -48,6 +50,7 @@ impl Context {
             isolation: Isolation::default(),
             checks: Checks::default(),
             impairment: None,
+            has_held: false,
             replacing: None,
             replaced: None,
             leaving: false,
@@ -87,6 +90,11 @@ impl Context {
     /// No other node is heard, so there may be a holder that this one can't hear.
     pub fn is_unheard(&self) -> bool {
         self.checks.hearing.is_lost() && !self.settings.nodes.is_empty()
+    }
+
+    /// One other node is all that can show whether the service port is open.
+    pub fn is_pair(&self) -> bool {
+        self.settings.nodes.len() == 1 && self.are_ports_telling()
     }
 
     pub fn may_hold(&self) -> bool {

@@ -335,7 +335,7 @@ impl Holder {
             self.advertise(now, context, out);
         }
         // What would fall due before the next advertisement is done now, which saves a wake-up.
-        let soon = now + context.settings.interval.min(RENEWAL / 4);
+        let soon = now + context.settings.interval.min(RENEWAL / 3);
         if soon >= self.renewed + RENEWAL {
             self.renewed = now;
             out.push(Action::Lease);

@@ -432,6 +432,7 @@ impl Election {
         }
         let is_doubtful = claim.replacement.is_some() || context.is_unheard();
         self.tentative_until = (claim.is_tentative && is_doubtful).then_some(now + PAUSE);
+        context.has_held = true;
         (context.spared, context.replacing) = (None, claim.replacement);
         self.state = State::Holder(Holder::begin(now, predecessor, context, out));
         self.reason = claim.reason;

@@ -141,6 +141,7 @@ impl Monitor {
             .last_cause
             .is_some_and(|at| now < at + CAUSE_REMEMBERED);
         let is_mended = !has_cause && context.peers_find_port_open() != Some(false);
+        context.has_held &= context.replaced.is_none();
         context.replaced.take_if(|replaced| {
             replaced.is_explained |= had_cause;
             replaced.is_explained && is_mended

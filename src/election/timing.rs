@@ -11,7 +11,9 @@ pub const TICK: Duration = ms(500);
 
 /// The VIP's lifetime in the kernel, which removes it after a kill or a freeze.
 pub const LEASE: Duration = ms(3000);
-pub const RENEWAL: Duration = ms(1000);
+/// A frozen holder then keeps the VIP for a second after the takeover, in which the clients in its
+/// backlog can still be reset.
+pub const RENEWAL: Duration = ms(750);
 
 /// A stale holder's own ARP traffic can take clients back, so announcing outlasts its lease.
 pub const ANNOUNCE_BURST: Duration = ms(5000);

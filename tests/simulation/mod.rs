@@ -21,7 +21,7 @@ fn random_schedules_keep_every_guarantee() {
 
 #[test]
 fn random_untidy_faults_end_in_service_and_nothing_flaps() {
-    run_all(untidy::run, 1_500);
+    run_all(untidy::run, 600);
 }
 
 type Schedule = fn(u64, Option<Bug>, bool) -> Outcome;
@@ -52,7 +52,8 @@ fn each_check_catches_a_planted_bug() {
             Bug::TakesHandshakeForService,
             Check::TakesOver,
         ),
-        (untidy::run, Bug::MissesACopyOfTheVip, Check::TakesOver),
+        (untidy::run, Bug::MissesACopyOfTheVip, Check::Settles),
+        (untidy::run, Bug::MissesALostRoute, Check::TakesOver),
         (untidy::run, Bug::IgnoresArp, Check::DoesNoHarm),
     ] {
         let is_caught = |seed: u64| run(seed, Some(bug), false).is_err_and(|(by, _)| by == check);

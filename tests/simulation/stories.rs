@@ -444,9 +444,13 @@ fn a_successor_that_claims_after_the_holder_has_given_up_keeps_the_vip() {
 fn where_no_node_can_serve_on_the_vip_the_tries_grow_rare() {
     let mut lan = settled(&[150, 100, 50], |_| {});
     (lan.nodes.iter_mut()).for_each(|node| node.faults.drops_vip = true);
-    lan.advance(ms(500_000));
-    lan.changes.clear();
-    lan.advance(ms(600_000));
-    assert_eq!(lan.changes, []);
+    let mut tries_in = |minutes: u64| {
+        lan.changes.clear();
+        lan.advance(ms(minutes * 60_000));
+        let is_claim = |(.., role): &&(_, _, Role)| *role == Role::Holder;
+        lan.changes.iter().filter(is_claim).count()
+    };
+    assert!((2..=8).contains(&tries_in(7)));
+    assert!(tries_in(13) <= 3);
     assert!(lan.all().all(|node| lan.election(node).outage().is_some()));
 }

@@ -11,6 +11,8 @@ use super::schedule::{Check, Outcome};
 const BOUND: Duration = ms(5000);
 /// Longer than a replaced node waits before it may try again.
 const WATCHED: Duration = ms(70_000);
+/// What a deaf node's rare announcements may cost in all, until each is answered.
+const ANSWERED: Duration = ms(500);
 const STEP: Duration = ms(50);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -228,7 +230,7 @@ impl Scene {
         // One that receives nothing can't be told, and announces ever more rarely.
         self.stays_served(
             WATCHED,
-            STEP * 4 * u32::from(fault == Fault::ReceivesNothing),
+            ANSWERED * u32::from(fault == Fault::ReceivesNothing),
         )?;
         self.heals(fault)
     }
@@ -242,7 +244,7 @@ impl Scene {
         let allowance = if is_alone && self.firewall.vrrp {
             ms(1500)
         } else {
-            STEP * 4
+            ANSWERED
         };
         self.stays_served(WATCHED, allowance * u32::from(may_claim))?;
         self.heals(fault)

@@ -6,7 +6,7 @@ use super::{Backup, Span};
 use crate::election::checks::VipCheck;
 use crate::election::context::Context;
 use crate::election::replacement::{Replacement, Suspect};
-use crate::election::settings::{LOWEST_PRIORITY, OWNER_PRIORITY};
+use crate::election::settings::OWNER_PRIORITY;
 use crate::election::timing::{
     BEACON, BEACON_TRUST, FAST_PROBE, NO_BACKEND_PATIENCE, SILENCE_PATIENCE, SLOW_PROBE,
 };
@@ -63,7 +63,12 @@ impl Backup {
             (None, _) => self.holder.replace_at = None,
             (Some(_), None) => {
                 let stagger = context.stagger(self.holder());
-                self.holder.replace_at = Some(now + LAST_PROBES + stagger);
+                let wait = match self.evidence.first_asked.is_some() && !self.is_stuck(now, context)
+                {
+                    true => FAST_PROBE * 2,
+                    false => LAST_PROBES,
+                };
+                self.holder.replace_at = Some(now + wait + stagger);
                 self.holder.vip.next_probe = now;
             }
             (replacement, Some(at)) if now >= at => {
@@ -84,9 +89,7 @@ impl Backup {
             out.extend([Action::ArpProbe, Action::CheckRoutes]);
         }
         if is_witness_due {
-            let patience = self.master_down(context) + SILENCE_PATIENCE;
-            let is_stuck =
-                self.holder.vip.has_failed_for(now, patience) || !self.queueing().is_zero();
+            let is_stuck = self.is_stuck(now, context);
             self.next_probe = now + if is_stuck { SLOW_PROBE } else { FAST_PROBE };
         }
         if is_witness_due || now >= self.holder.vip.next_probe {
@@ -97,6 +100,12 @@ impl Backup {
             out.extend(target.map(Action::Witness));
         }
         None
+    }
+
+    /// Faster probes would find nothing new, or add to the holder's load.
+    fn is_stuck(&self, now: Instant, context: &Context) -> bool {
+        let patience = self.master_down(context) + SILENCE_PATIENCE;
+        self.holder.vip.has_failed_for(now, patience) || !self.queueing().is_zero()
     }
 
     fn replacement(&self, now: Instant, context: &Context) -> Option<Replacement> {
@@ -212,10 +221,7 @@ impl Backup {
         let is_sound = context.impairment.is_none()
             && context.replaced.is_none()
             && context.peers_find_port_open() != Some(false);
-        // Its successor would hear nobody either, and be preempted in turn.
-        let is_unheard = self.holder.advertised == Some(LOWEST_PRIORITY)
-            && (self.holder.vip.answered.is_none() || self.unanswered_since().is_some());
-        let is_wanted = !context.leaving && context.spared != Some(holder) && !is_unheard;
+        let is_wanted = !context.leaving && context.spared != Some(holder);
         let is_allowed = is_wanted && is_sound && !does_harm;
         let since = self.holder.outranked_since.filter(|_| is_allowed)?;
         Some(since + delay.max(self.master_down(context)))

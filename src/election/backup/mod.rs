@@ -154,7 +154,7 @@ impl Backup {
                 self.on_resignation(now, from, context);
             }
             Event::Advert(from, Ok(ref advert)) => {
-                self.on_advert(now, from, advert, context.settings.me.priority);
+                self.on_advert(now, from, advert, context);
             }
             Event::VipProbed { asked, result } => self.on_probe_result(now, asked, result, context),
             Event::Arp {
@@ -191,7 +191,7 @@ impl Backup {
         self.holder() != Some(from) && is_current && self.holder.advertised.is_some_and(outranks)
     }
 
-    fn on_advert(&mut self, now: Instant, from: IpAddr, advert: &Advert, ours: u8) {
+    fn on_advert(&mut self, now: Instant, from: IpAddr, advert: &Advert, context: &Context) {
         let (priority, interval) = (advert.priority, advert.interval);
         self.follow(now, from);
         self.holder.advertised = Some(priority);
@@ -208,7 +208,12 @@ impl Backup {
         self.evidence = Evidence::default();
         self.next_probe = now + interval * 3 / 2;
         let since = self.holder.outranked_since.unwrap_or(now);
-        self.holder.outranked_since = (priority < ours).then_some(since);
+        // A holder that hears nobody still serves, and this node may be the one that is cut off.
+        let given = context
+            .priority_of(from)
+            .filter(|_| priority == LOWEST_PRIORITY);
+        let is_outranked = given.unwrap_or(priority) < context.settings.me.priority;
+        self.holder.outranked_since = is_outranked.then_some(since);
     }
 
     /// RFC 9568 §6.4.2: after priority 0, only the skew is waited. A node that would do worse than

@@ -53,7 +53,7 @@ impl Hearing {
     pub fn review(&mut self, now: Instant, has_peers: bool) {
         let is_older_than = |span: Duration| self.last.is_some_and(|at| now >= at + span);
         match self.contact {
-            Contact::None if has_peers && is_older_than(CHANNEL_SILENCE) => {
+            Contact::None if has_peers && is_older_than(CHANNEL_SILENCE * 2) => {
                 self.contact = Contact::TwoWay;
             }
             Contact::TwoWay if !has_peers && is_older_than(LOST_AFTER) => {

@@ -13,6 +13,8 @@ use crate::model::{Capacity, Impairment};
 
 /// Backups probe once a second, each at its own moment.
 const TURN: Duration = Duration::from_millis(1100);
+/// The time in which a probe is answered, if it will be.
+const DOUBT: Duration = Duration::from_millis(100);
 /// A node that accepted a probe this shortly before the VIP's last answer was up at the time.
 const LAST_ROUTINE_PROBE: Duration = Duration::from_secs(6);
 
@@ -43,8 +45,7 @@ impl Replacement {
                 node != suspect.address && checks.ports.has_accepted_since(node, has_accepted_since)
             })
         };
-        // The probes that follow the trouble's start are a moment later.
-        let reaches_third = third(since + Duration::from_nanos(1));
+        let reaches_third = third(since.max(now - TURN - DOUBT));
         let is_able = context.may_replace(now)
             && context.capacity > Some(Capacity::None)
             && !context.is_vip_answering_a_peer()
@@ -71,10 +72,12 @@ impl Replacement {
                     && answered.is_some_and(|at| third(at - LAST_ROUTINE_PROBE));
                 let says_it_is_deaf = suspect.advertised_priority == Some(LOWEST_PRIORITY)
                     && context.priority_of(suspect.address) != Some(LOWEST_PRIORITY)
-                    && was_port_closed
-                    && context.replaced.is_none()
                     && context.rank(now).priority > LOWEST_PRIORITY;
-                (suspect.vip.answered.is_some() || is_off_link || says_it_is_deaf)
+                // Without any answer to compare with, a closed port is worth one try.
+                let is_worth_a_try = was_port_closed
+                    && context.replaced.is_none()
+                    && (says_it_is_deaf || (context.has_held && context.is_pair()));
+                (suspect.vip.answered.is_some() || is_off_link || is_worth_a_try)
                     && !third_fell_silent
                     && !checks.gateway.is_lost()
                     && !checks.gateway.has_lost_ping()

@@ -75,7 +75,7 @@ impl Lan {
         let is_lost = self.random.f64() < self.weather.loss * 2.0;
         let gateway = match self.router {
             Router::Absent => Gateway::NoRoute,
-            _ if faults.lacks_route => Gateway::NoRoute,
+            _ if faults.lacks_route && self.bug != Some(Bug::MissesALostRoute) => Gateway::NoRoute,
             _ if faults.lacks_gateway || faults.receives_nothing || is_lost => Gateway::Silent,
             Router::AnswersPing if !faults.is_deaf_or_mute() => Gateway::AnswersPing,
             Router::AnswersPing | Router::IgnoresPing => Gateway::AnswersArp,

@@ -62,6 +62,7 @@ pub enum Bug {
     IgnoresArp,
     TakesHandshakeForService,
     MissesACopyOfTheVip,
+    MissesALostRoute,
 }
 
 #[derive(Default)]
