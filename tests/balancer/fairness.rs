@@ -8,6 +8,7 @@ use lab::{Cluster, eventually};
 use serde_json::json;
 
 use super::rig::{self, Rig, SERVICE, Session, backends, client_address};
+use crate::direct::support::remote_clients;
 use crate::failover::support::{RESET_LIMIT, alarm, wait_for_alarm};
 
 const GREEDY: u8 = 1;
@@ -108,6 +109,19 @@ fn silent_connections_from_many_addresses_of_the_clients_own_network_give_way() 
     );
     busy.push(client(sources[0]).watch(cluster.service).unwrap());
     assert!(busy.iter_mut().all(lab::Watch::echoes));
+}
+
+#[test]
+fn a_silent_flood_ends_at_most_one_working_connection_of_a_busier_address() {
+    let cluster = Cluster::builder(1).yaml("maxConnections: 20").start();
+    let (service, clients) = (cluster.service, remote_clients(&cluster, 3));
+    let watch = |client: usize| clients[client].watch(service).unwrap();
+    let mut busy: Vec<_> = (0..20).map(|_| watch(0)).collect();
+    let _silent: Vec<_> = (0..20).map(|_| clients[1].tcp(service).unwrap()).collect();
+    // It waits behind the flood, so that has had its turn once this is served.
+    let _other = watch(2);
+    busy.retain_mut(lab::Watch::echoes);
+    assert!(busy.len() >= 18, "{} are left", busy.len());
 }
 
 #[test]

@@ -2,11 +2,13 @@
 
 use std::time::{Duration, Instant};
 
+use rustix::io::ioctl_fionread;
+
 use super::{Acceptor, reject};
 use crate::datapath::relay::client::ClientSocket;
 use crate::datapath::relay::context::Context;
 use crate::datapath::relay::ending::Rejection;
-use crate::datapath::relay::fairness::{Occupant, Place, Shares};
+use crate::datapath::relay::fairness::{Occupant, Place, Shares, Usage};
 use crate::datapath::relay::shared::Command;
 
 /// Nobody gives way to a queued client before it has waited this long, since a slot often comes
@@ -74,9 +76,9 @@ impl Acceptor {
             self.look_for_dead_clients(context);
         }
 
-        for Occupant { place, .. } in occupants.iter().filter(|one| one.is_surplus) {
-            let leaving = shares.make_room_for(place.client.ip()).unwrap_or(*place);
-            give_way(leaving, None, context);
+        for Occupant { place, usage, .. } in occupants.iter().filter(|one| one.is_surplus) {
+            let leaving = shares.make_room_for(place.client.ip(), *usage);
+            give_way(leaving.unwrap_or(*place), None, context);
         }
         for client in self.queue.take_all() {
             let waiting = match context.now >= client.arrived + GRACE {
@@ -114,7 +116,12 @@ fn claim_room(
     context: &Context,
 ) -> Option<ClientSocket> {
     let may_displace = client.displaced < MOST_DISPLACED && !client.is_witness();
-    let room = may_displace.then(|| shares.make_room_for(client.address.ip()));
+    let usage = match ioctl_fionread(&client.side.socket) {
+        Ok(1..) => Usage::Used,
+        _ if context.now < client.arrived + GRACE => Usage::Unproven,
+        _ => Usage::Silent,
+    };
+    let room = may_displace.then(|| shares.make_room_for(client.address.ip(), usage));
     let Some(place) = room.flatten() else {
         return Some(client);
     };

@@ -4,7 +4,7 @@
 mod tally;
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::net::{IpAddr, SocketAddr};
 use std::time::Instant;
 
@@ -43,6 +43,8 @@ pub struct Shares {
     silent: Tally,
     /// With those that have just replaced silent ones.
     unproven: usize,
+    /// The addresses that have a connection which has carried nothing.
+    with_unused: HashSet<IpAddr>,
     /// Each address's connections, with the first to go at the end.
     occupants: HashMap<IpAddr, Vec<Occupant>>,
 }
@@ -57,23 +59,27 @@ impl Shares {
                 .push(one);
         }
         let (mut all, mut silent, mut unproven) = (Tally::default(), Tally::default(), 0);
+        let mut with_unused = HashSet::new();
         for (address, own) in &mut occupants {
             own.sort_unstable_by_key(|one| (one.usage, Reverse(one.last_active)));
             let count = |usage| own.iter().filter(|one| one.usage == usage).count();
             all.add(*address, own.len());
             silent.add(*address, count(Usage::Silent));
             unproven += count(Usage::Unproven);
+            with_unused.extend((count(Usage::Used) < own.len()).then_some(*address));
         }
         Self {
             all,
             silent,
             unproven,
+            with_unused,
             occupants,
         }
     }
 
-    /// The connection that gives way to `newcomer`, which is then counted in its place.
-    pub fn make_room_for(&mut self, newcomer: IpAddr) -> Option<Place> {
+    /// The connection that gives way to `newcomer`, which is then counted in its place. `usage` is
+    /// that of the newcomer's own connection, while it has waited.
+    pub fn make_room_for(&mut self, newcomer: IpAddr, usage: Usage) -> Option<Place> {
         // Silent ones go first, which also covers a flood that takes a new address each time.
         let deserves_silent =
             self.silent.of(newcomer) == 0 && self.all.of(newcomer) < self.silent.total();
@@ -81,8 +87,15 @@ impl Shares {
         let address = silent.or_else(|| self.all.greedier_than(newcomer))?;
         // Beside such a flood, a busy address only looks the greediest.
         let unused = self.unproven + self.silent.total();
-        let is_fair =
-            |one: &mut Occupant| one.usage != Usage::Used || unused < self.all.of(address);
+        // A flood from one address would otherwise end working connections until it had as many.
+        let may_be_flood = match usage {
+            Usage::Used => false,
+            Usage::Unproven => self.silent.of(newcomer) > 0,
+            Usage::Silent => self.with_unused.contains(&newcomer),
+        };
+        let is_fair = |one: &mut Occupant| {
+            one.usage != Usage::Used || (!may_be_flood && unused < self.all.of(address))
+        };
         let leaving = self.occupants.get_mut(&address)?.pop_if(is_fair)?;
         if leaving.usage == Usage::Silent {
             self.silent.remove_one(address);
@@ -90,6 +103,9 @@ impl Shares {
         }
         self.all.remove_one(address);
         self.all.add(newcomer, 1);
+        if usage == Usage::Silent {
+            self.with_unused.insert(newcomer);
+        }
         Some(leaving.place)
     }
 }
@@ -119,7 +135,7 @@ mod tests {
 
     /// The slots that `newcomer` can take, one after another.
     fn taken(shares: &mut Shares, newcomer: &str) -> Vec<usize> {
-        let next = || Some(shares.make_room_for(newcomer.parse().unwrap())?.slot);
+        let next = || Some(shares.make_room_for(newcomer.parse().unwrap(), Used)?.slot);
         std::iter::from_fn(next).collect()
     }
 
