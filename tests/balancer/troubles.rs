@@ -259,3 +259,28 @@ fn relayed_clients_that_fail_move_only_themselves() {
 fn direct_clients_that_fail_move_only_themselves() {
     clients_move_only_themselves(Site::direct());
 }
+
+#[test]
+fn a_direct_client_stays_if_it_is_served_between_resets_or_gets_over_its_stalls() {
+    let mut site = Site::direct();
+    let (service, client) = (site.cluster.service, site.stuck_client());
+    let mut watches = Vec::new();
+    for _ in 0..3 {
+        let mut watch = client.watch(service).unwrap();
+        client.get(service, "/reset").unwrap_err();
+        site.cluster.client_host.drop_incoming("meta length > 1300");
+        std::thread::scope(|scope| {
+            scope.spawn(|| watch.echo(&"x".repeat(2000)).unwrap());
+            std::thread::sleep(ms(2900));
+            site.cluster.client_host.open_firewall();
+        });
+        watches.push(watch);
+
+        // The server's last words come after the client's close, and draw a reset.
+        let mut connection = client.connect(service).unwrap();
+        connection.get("/").unwrap();
+        connection.close();
+        std::thread::sleep(ms(1100));
+    }
+    assert_eq!(client.backend(service).unwrap(), site.sick().name());
+}

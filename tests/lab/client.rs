@@ -138,6 +138,14 @@ impl Connection {
         &self.0.get_ref().sock
     }
 
+    /// Sends TLS's close_notify and a FIN together, and waits for no answer, as Go does.
+    pub fn close(mut self) {
+        let _ = SockRef::from(self.tcp()).set_tcp_cork(true);
+        let StreamOwned { conn, sock } = self.0.get_mut();
+        conn.send_close_notify();
+        let _ = conn.write_tls(sock);
+    }
+
     fn send(&mut self, text: &str) -> io::Result<()> {
         self.0.get_mut().write_all(text.as_bytes())?;
         self.0.get_mut().flush()

@@ -42,6 +42,12 @@ impl Progress {
 
     /// Reports a server that goes on sending large packets to a client that acknowledges none.
     pub fn look_for_stall(&mut self, entry: &Entry, pool: &Pool, now: Instant) {
+        let ip = entry.connection.client.ip();
+        // The packets got through after all. A watch would not end for hours.
+        if self.has_stalled && !entry.awaits_client {
+            self.has_stalled = false;
+            pool.decide(|balancer| balancer.recovered(ip, self.backend));
+        }
         let Some([client, server]) = entry.counters.filter(|_| !self.has_stalled) else {
             return;
         };
@@ -64,7 +70,6 @@ impl Progress {
                 opened: self.opened,
                 failed: since,
             };
-            let ip = entry.connection.client.ip();
             pool.decide(|balancer| balancer.failed(ip, self.backend, failure, now));
         }
     }
@@ -91,7 +96,11 @@ impl Outcomes {
                     }
                 });
             }
-            // After a close, a reset is the usual answer to the other side's last words.
+            // After a close, a reset is the usual answer to the other side's last words, such as
+            // TLS's close_notify. A stalled client answers in the same way, so no stall is taken back.
+            Some(TcpState::Reset) if entry.has_fin && from_backend > 0 => {
+                pool.decide(|balancer| balancer.served(ip, progress.backend));
+            }
             Some(TcpState::Reset) if !entry.has_fin && self.resets.len() < MOST_RESETS => {
                 self.resets.insert(entry.source, (ip, progress));
             }
