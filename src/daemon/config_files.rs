@@ -16,7 +16,9 @@ use crate::runtime;
 /// Files that stay silent for this many ticks count as blocked. A paused process has no ticks.
 const PATIENT_TICKS: u32 = 6;
 /// A blocked read can't be cancelled, so each one costs a thread until it returns.
-const MOST_READS: usize = 8;
+const MOST_READS: usize = 64;
+/// The rest are kept for files that have changed, so that signals can't use them all up.
+const MOST_READS_ON_REQUEST: usize = 8;
 
 /// A valid config whose files can all be used, with its secrets.
 pub(super) type Contents = (Loaded, Vec<Secret>);
@@ -119,7 +121,11 @@ impl ConfigFiles {
 
     /// Starts a read, which supersedes any that has not returned.
     pub fn read(&mut self) {
-        if Arc::strong_count(&self.readers) > MOST_READS {
+        self.read_within(MOST_READS_ON_REQUEST);
+    }
+
+    fn read_within(&mut self, most_reads: usize) {
+        if self.reading.is_some() && Arc::strong_count(&self.readers) > most_reads {
             // The last one is still awaited. If the files change after it began, another follows.
             return;
         }
@@ -160,7 +166,7 @@ impl ConfigFiles {
         let is_still = self.last_poll.replace(now.clone()).as_ref() == Some(&now);
         if is_still && now != self.last_read {
             self.last_read = now;
-            self.read();
+            self.read_within(MOST_READS);
         }
     }
 

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 
 use kubeha_lb::model::{AlarmKind, Health};
-use lab::{Cluster, Node, Process, eventually, program, wait_for};
+use lab::{Cluster, Node, Process, Signal, eventually, program, wait_for};
 
 use super::alarm;
 
@@ -42,7 +42,11 @@ fn a_config_and_a_certificate_that_block_stop_no_check_and_no_later_reload() {
         .wait_for_output("keep their earlier certificates");
     follows_its_backend(node);
 
-    // The first reads never return.
+    // The first reads never return, and neither do those of an impatient operator.
+    for _ in 0..12 {
+        node.process().signal(Signal::HUP);
+        node.status();
+    }
     for path in [&node.config_path(), &ca] {
         std::fs::remove_file(path).unwrap();
     }
