@@ -208,7 +208,7 @@ impl Daemon {
             None => Some(self.view()),
         };
         // Where every node has the same trouble, it is no reason to prefer one.
-        let is_worse = |it: &Impairment| it.is_total() && shared != Some(*it);
+        let is_worse = |it: &Impairment| it.is_proven() && shared != Some(*it);
         match view {
             _ if !self.channel.is_on() => Err(
                 "choosing a node needs the peer channel; set `secret`, or leave out --to".into(),

@@ -117,6 +117,10 @@ impl Daemon {
         self.publish_view();
         self.review_backends();
         self.api.replication.on_tick();
+        let is_narrow = self.api.pool.decide(|balancer| balancer.is_link_narrow());
+        if std::mem::replace(&mut self.is_link_narrow, is_narrow) != is_narrow {
+            self.tell_election(Event::LinkNarrow(is_narrow));
+        }
     }
 
     fn on_request(&mut self, request: Request) {

@@ -14,7 +14,7 @@ use crate::datapath::DataPath;
 use crate::datapath::direct::{self, Direct, Outgoing};
 use crate::datapath::relay::{self, Listeners, OwnAddresses, Relay, TakeoverResets};
 use crate::health::Observer;
-use crate::model::{CheckReport, Finding, FrontendStatus, PeerStatus};
+use crate::model::{CheckReport, Finding, FrontendStatus, Impairment, PeerStatus};
 use crate::pool::{self, Overrides, Pool};
 use crate::sync::lock;
 
@@ -159,6 +159,7 @@ impl Frontend {
             name: peer.name.clone(),
             address: peer.address,
             direct: view.direct.clone(),
+            lacks_gateway: view.impairment() == Some(Impairment::NoGateway),
         });
         self.direct.set_peers(peers.collect());
     }

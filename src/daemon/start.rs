@@ -124,6 +124,7 @@ pub(super) fn start(
         channel,
         state_file,
         tproxy,
+        is_link_narrow: false,
         step_downs: Default::default(),
         admin,
         _reservation: reservation,

@@ -40,6 +40,8 @@ pub(super) struct Daemon {
     pub tproxy: Option<TproxyTable>,
     pub notifier: Notifier,
     pub step_downs: StepDowns,
+    /// As the election was last told.
+    pub is_link_narrow: bool,
     pub admin: JoinHandle<()>,
     pub _reservation: Vec<UnixDatagram>,
 }

@@ -3,10 +3,13 @@
 
 use std::fmt;
 use std::net::IpAddr;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::context::Context;
 use crate::model::{Impairment, Reachability, Role, VipAnswer};
+
+/// A full link loses large packets too, and the checks take this long to find that it has stopped.
+const TRIALS_RECOVER: Duration = Duration::from_secs(60);
 
 /// Why the VIP gives no good answer, as far as this node can tell.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -75,7 +78,7 @@ impl Context {
     }
 
     /// What the checks hold against this node now.
-    pub fn find_impairment(&self, role: Role) -> Option<Impairment> {
+    pub fn find_impairment(&self, now: Instant, role: Role) -> Option<Impairment> {
         let me = self.settings.me.address;
         let is_closed =
             |(_, report): (IpAddr, &Reachability)| report.ports.get(&me) == Some(&false);
@@ -88,8 +91,14 @@ impl Context {
             Some(Impairment::PortClosed)
         } else if self.is_off_link(role) {
             Some(Impairment::OffLink)
+        } else if lacks_gateway {
+            Some(Impairment::NoGateway)
         } else {
-            lacks_gateway.then_some(Impairment::NoGateway)
+            let was_full = self
+                .checks
+                .was_slow
+                .is_some_and(|at| now < at + TRIALS_RECOVER);
+            (self.checks.is_link_narrow && !was_full).then_some(Impairment::DropsLargePackets)
         }
     }
 

@@ -92,7 +92,10 @@ impl Rival {
 
     fn is_suspect(&self, context: &Context) -> bool {
         match context.is_outranked_by(self.neighbour) {
-            _ if self.is_copy(context) || self.is_replaced(context) => false,
+            _ if self.is_copy(context) => false,
+            // It should be the one to yield, unless it is replacing this node in turn.
+            Some(true) if self.is_replaced(context) => self.age() > STUBBORN_AFTER * 2,
+            Some(false) if self.is_replaced(context) => false,
             Some(true) => self.age() > STUBBORN_AFTER,
             Some(false) => self.age() > STUBBORN_AFTER + SENIORITY,
             None => false,

@@ -7,12 +7,13 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::adverts::own_advert;
 use super::checks::Checks;
 use super::isolation::Isolation;
 use super::replacement::{Replaced, Replacement};
 use super::settings::{LOWEST_PRIORITY, OWNER_PRIORITY, Rank, Settings};
-use super::timing::STAGGER;
-use super::{Neighbour, Peer};
+use super::timing::{SHAPED_INTERVAL, STAGGER};
+use super::{Action, Neighbour, Peer, Recipients};
 use crate::config::{Config, Identity};
 use crate::model::{Capacity, Impairment};
 
@@ -29,8 +30,9 @@ pub(super) struct Context {
     pub checks: Checks,
     /// As of the last review.
     pub impairment: Option<Impairment>,
-    /// It has held the VIP, and was not replaced.
-    pub has_held: bool,
+    pub is_shaped: bool,
+    /// It stays set once `replaced` is over.
+    pub was_ever_replaced: bool,
     pub replacing: Option<Replacement>,
     pub replaced: Option<Replaced>,
     /// An operator has asked this node to step down.
@@ -50,7 +52,8 @@ impl Context {
             isolation: Isolation::default(),
             checks: Checks::default(),
             impairment: None,
-            has_held: false,
+            is_shaped: false,
+            was_ever_replaced: false,
             replacing: None,
             replaced: None,
             leaving: false,
@@ -85,6 +88,19 @@ impl Context {
             None => me.priority.max(LOWEST_PRIORITY),
         };
         Rank { priority, ..me }
+    }
+
+    pub fn advertise(&self, priority: u8) -> Action {
+        let config = &self.settings.config;
+        let mut advert = own_advert(config, priority);
+        if self.is_shaped {
+            advert.interval = advert.interval.max(SHAPED_INTERVAL);
+        }
+        let recipients = match config.uses_multicast() {
+            true => Recipients::Multicast,
+            false => Recipients::Unicast(self.settings.nodes.clone()),
+        };
+        Action::Advertise(advert, recipients)
     }
 
     /// No other node is heard, so there may be a holder that this one can't hear.
@@ -173,8 +189,13 @@ impl Context {
 
     /// It may hold the VIP, and would not shut out clients that this node lets in.
     pub fn could_succeed(&self, peer: &Peer) -> bool {
-        let is_worse = |theirs: Impairment| theirs.is_total() && self.impairment != Some(theirs);
-        peer.may_hold() && !peer.impairment().is_some_and(is_worse)
+        peer.may_hold() && !self.has_worse(peer, Impairment::is_total)
+    }
+
+    /// Whether `peer` has an impairment of that kind, which this node does not share.
+    pub fn has_worse(&self, peer: &Peer, is_of_kind: fn(Impairment) -> bool) -> bool {
+        peer.impairment()
+            .is_some_and(|theirs| is_of_kind(theirs) && self.impairment != Some(theirs))
     }
 
     /// The peers that could take over, best first.

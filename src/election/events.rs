@@ -36,6 +36,8 @@ pub enum Event {
     /// The interface is usable while it is up and has this node's own address.
     InterfaceChecked {
         is_usable: bool,
+        /// Its queue keeps packets in order, so a burst of replies can hold advertisements back.
+        is_shaped: bool,
     },
     RoutesChecked(Routes),
     /// This host's firewall would not let the last advertisement out.
@@ -47,6 +49,8 @@ pub enum Event {
     /// Something else deleted the VIP from this host, or may have.
     AddressLost,
     Capacity(Capacity),
+    /// Whether the health checks show that this host's own link drops large packets.
+    LinkNarrow(bool),
     Reload(Arc<Config>),
     PeerSpoke(IpAddr, Peer),
     PeerLost(IpAddr, Parting),

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::context::Context;
 use super::timing::{HANDOVER_PATIENCE, SLOW_HANDOVER_PATIENCE};
 use super::{Action, Peer, Reason};
-use crate::model::{Capacity, Impairment};
+use crate::model::{Capacity, Gateway, Impairment};
 
 /// These two keep a stop well inside the kubelet's grace period.
 const MAX_ASKED: usize = 3;
@@ -30,12 +30,14 @@ impl Misgivings {
     /// Returns a handover once one of them has lasted.
     pub fn review(&mut self, now: Instant, context: &Context) -> Option<Handover> {
         let track = |since: &mut Option<Instant>, applies: bool, delay: Duration| {
-            // A full link makes checks of every kind time out.
-            *since = (applies && !context.is_vip_slow()).then(|| since.unwrap_or(now));
+            *since = applies.then(|| since.unwrap_or(now));
             since.is_some_and(|since| now >= since + delay)
         };
+        // A full link makes checks of every kind time out, but takes no route away.
+        let is_slow = context.is_vip_slow();
+        let is_excused = is_slow && context.checks.gateway.state != Gateway::NoRoute;
         let is_worse_placed =
-            context.lacks_backend() && context.peers_with_backend().next().is_some();
+            !is_slow && context.lacks_backend() && context.peers_with_backend().next().is_some();
         let delay = context.settings.no_backend_delay;
         if track(&mut self.without_backend, is_worse_placed, delay) {
             self.without_backend = None;
@@ -44,13 +46,14 @@ impl Misgivings {
         }
         let reason = match context.impairment {
             Some(Impairment::NoGateway) => Some(Reason::NoGateway),
+            Some(Impairment::DropsLargePackets) => Some(Reason::DropsLargePackets),
             Some(Impairment::OffLink) => Some(Reason::OffLink),
             _ => None,
         };
         let handover = reason.and_then(|reason| Handover::to_a_sound_node(now, reason, context));
         // The peers have waited already before they say that no announcement arrives.
         let delay = IMPAIRED_DELAY * u32::from(reason != Some(Reason::OffLink));
-        let is_due = track(&mut self.impaired, handover.is_some(), delay);
+        let is_due = track(&mut self.impaired, handover.is_some() && !is_excused, delay);
         self.impaired = self
             .impaired
             .map(|since| if is_due { now + RETRY } else { since });
@@ -79,7 +82,8 @@ impl Handover {
         // A node that has to let go leaves the VIP even to a peer that clients may not reach.
         let must_go = reason.is_final();
         let successors = context.successors();
-        let fit = successors.filter(|(_, peer)| must_go || context.could_succeed(peer));
+        let fit = successors
+            .filter(|(_, peer)| must_go || !context.has_worse(peer, Impairment::is_proven));
         let mut handover = Self::to_one_of(now, reason, fit.map(|(address, _)| address));
         if must_go || !context.is_alone() {
             handover.steps.push_back(Step::Resign);
@@ -98,9 +102,10 @@ impl Handover {
         let is_sound = |peer: &Peer| {
             let serves = peer.capacity > Capacity::None || context.lacks_backend();
             serves
-                && peer.reachability.as_ref().is_some_and(|it| match reason {
+                && peer.reachability.as_ref().is_none_or(|it| match reason {
                     Reason::OffLink => it.is_in_subnet && context.could_succeed(peer),
-                    _ => it.impairment.is_none() && it.gateway.works(),
+                    Reason::NoGateway => it.impairment.is_none() && it.gateway.works(),
+                    _ => it.impairment.is_none(),
                 })
         };
         let mut successors = context.successors();
@@ -133,7 +138,7 @@ impl Handover {
                 }
             }
             Some(Step::Resign) => {
-                out.push(context.settings.advertise(0));
+                out.push(context.advertise(0));
                 self.has_resigned = true;
                 self.wait_after_resigning(context)
             }

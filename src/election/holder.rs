@@ -66,11 +66,7 @@ impl Holder {
         out: &mut Vec<Action>,
     ) -> Self {
         let priority = context.rank(now).priority;
-        out.extend([
-            Action::Lease,
-            context.settings.advertise(priority),
-            Action::Announce,
-        ]);
+        out.extend([Action::Lease, context.advertise(priority), Action::Announce]);
         Self {
             claimed: now,
             heard_replaced: now,
@@ -174,7 +170,9 @@ impl Holder {
     fn on_peer_holds(&self, address: IpAddr, peer: &Peer, context: &Context) -> Option<Reason> {
         let report = peer.reachability.as_ref();
         let replaces_us = report.is_some_and(|it| it.replaces == Some(context.settings.me.address));
-        if replaces_us && !context.is_replacing(address) {
+        // Of two that replace each other, only the address can decide.
+        if replaces_us && (!context.is_replacing(address) || address > context.settings.me.address)
+        {
             return Some(Reason::Unreachable);
         }
         // On different links, the two never meet by ARP.
@@ -199,17 +197,21 @@ impl Holder {
             return None;
         }
         let is_replaced = context.is_replacing(sender.address);
-        if let Some(reason) = self.on_late_successor(now).filter(|_| !is_replaced) {
-            return (sender.priority > 0).then_some(reason);
-        }
-        // A node that has replaced another may be replaced in turn, whatever the addresses.
         let quiet_since = match is_replaced {
             true => std::mem::replace(&mut self.heard_replaced, now),
             false => self.claimed,
         };
+        let is_new_claim = now >= quiet_since + CROSSING;
+        if let Some(reason) = self
+            .on_late_successor(now)
+            .filter(|_| !is_replaced || is_new_claim)
+        {
+            return (sender.priority > 0).then_some(reason);
+        }
+        // A node that has replaced another may be replaced in turn, whatever the addresses.
         let is_forced = sender.priority == OWNER_PRIORITY
             && !is_own_priority(sender, context)
-            && (context.replacing.is_none() || now >= quiet_since + CROSSING);
+            && (context.replacing.is_none() || is_new_claim);
         if is_forced || (sender > context.rank(now) && !is_replaced) {
             // Unlike the RFC: a last word, or a winner that never heard us would not announce, and
             // our clients would keep our hardware address.
@@ -388,10 +390,10 @@ impl Holder {
         (!has_resigned).then(|| self.advertised + self.promised.min(context.settings.interval))
     }
 
-    fn advertise(&mut self, now: Instant, context: &Context, out: &mut Vec<Action>) {
+    pub fn advertise(&mut self, now: Instant, context: &Context, out: &mut Vec<Action>) {
         self.forbidden.take_if(|(_, last)| *last < self.advertised);
         (self.advertised, self.promised) = (now, context.settings.interval);
-        out.push(context.settings.advertise(context.rank(now).priority));
+        out.push(context.advertise(context.rank(now).priority));
     }
 
     fn is_sealed(&self, now: Instant, context: &Context) -> bool {

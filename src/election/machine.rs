@@ -164,7 +164,13 @@ impl Election {
         let (fault, before) = (self.fitness.fault(), (self.role(), self.holder()));
         match event {
             Event::Tick { is_relay_stalled } => self.on_tick(now, is_relay_stalled, &mut out),
-            Event::InterfaceChecked { is_usable } => self.fitness.is_link_down = !is_usable,
+            Event::InterfaceChecked {
+                is_usable,
+                is_shaped,
+            } => {
+                self.fitness.is_link_down = !is_usable;
+                self.on_queue(now, is_shaped, &mut out);
+            }
             Event::LeaseRefused { vips } => self.on_lease_refused(now, vips, &mut out),
             Event::AdvertForbidden => self.on_advert_forbidden(now, &mut out),
             Event::Advert(from, ref advert) => match self.check_advert(from, advert) {
@@ -206,6 +212,19 @@ impl Election {
             State::Fault | State::Stopped => self.monitor.suspend(context, out),
         }
         self.set_deadline(now);
+    }
+
+    /// The backups have to learn of a shaper before its queue fills.
+    fn on_queue(&mut self, now: Instant, is_shaped: bool, out: &mut Vec<Action>) {
+        let was_shaped = mem::replace(&mut self.context.is_shaped, is_shaped);
+        if let State::Holder(holder) = &mut self.state
+            && is_shaped
+            && !was_shaped
+            && !self.fitness.is_link_down
+            && holder.on_successor().is_none()
+        {
+            holder.advertise(now, &self.context, out);
+        }
     }
 
     fn on_advert_forbidden(&mut self, now: Instant, out: &mut Vec<Action>) {
@@ -270,7 +289,7 @@ impl Election {
                 if let State::Holder(holder) = state
                     && holder.on_successor() != Some(Reason::Paused)
                 {
-                    out.push(self.context.settings.advertise(0));
+                    out.push(self.context.advertise(0));
                 }
                 if self.role() == Role::Holder {
                     out.push(Action::Release);
@@ -432,7 +451,6 @@ impl Election {
         }
         let is_doubtful = claim.replacement.is_some() || context.is_unheard();
         self.tentative_until = (claim.is_tentative && is_doubtful).then_some(now + PAUSE);
-        context.has_held = true;
         (context.spared, context.replacing) = (None, claim.replacement);
         self.state = State::Holder(Holder::begin(now, predecessor, context, out));
         self.reason = claim.reason;
@@ -441,6 +459,9 @@ impl Election {
     fn give_way(&mut self, now: Instant, reason: Reason, cause: &Event, out: &mut Vec<Action>) {
         let mut backup = Backup::new(now, &self.context);
         backup.on_event(now, cause, true, &self.context, &mut Vec::new());
+        if reason == Reason::CutOff {
+            backup.take_holder_as_present(now);
+        }
         let successor = backup.holder();
         let context = &mut self.context;
         context.replacing = None;

@@ -57,6 +57,7 @@ impl Monitor {
                     checks.has_copy = routes.is_vip_local;
                 }
             }
+            Event::LinkNarrow(is_narrow) => checks.is_link_narrow = is_narrow,
             Event::Reload(_) => checks.gateway.forget_past(),
             Event::PeerSpoke(address, ref peer) => {
                 checks.hearing.on_answer(now);
@@ -131,7 +132,12 @@ impl Monitor {
     }
 
     fn judge_self(&mut self, now: Instant, role: Role, context: &mut Context) {
-        let found = context.find_impairment(role).filter(|_| context.may_hold());
+        if context.is_vip_slow() {
+            context.checks.was_slow = Some(now);
+        }
+        let found = context
+            .find_impairment(now, role)
+            .filter(|_| context.may_hold());
         if found == Some(Impairment::OffLink) {
             context.checks.has_heard_holder = false;
         }
@@ -141,7 +147,7 @@ impl Monitor {
             .last_cause
             .is_some_and(|at| now < at + CAUSE_REMEMBERED);
         let is_mended = !has_cause && context.peers_find_port_open() != Some(false);
-        context.has_held &= context.replaced.is_none();
+        context.was_ever_replaced |= context.replaced.is_some();
         context.replaced.take_if(|replaced| {
             replaced.is_explained |= had_cause;
             replaced.is_explained && is_mended

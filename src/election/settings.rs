@@ -5,8 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::adverts::own_advert;
-use super::{Action, Peer, Recipients};
+use super::Peer;
 use crate::config::{CheckKind, Config, Identity};
 
 /// RFC 9568 §6.1: this priority owns the address, and always preempts.
@@ -81,14 +80,6 @@ impl Settings {
             backends_speak_tls: config.health_check.kind == CheckKind::Https,
             config,
         }
-    }
-
-    pub fn advertise(&self, priority: u8) -> Action {
-        let recipients = match self.config.uses_multicast() {
-            true => Recipients::Multicast,
-            false => Recipients::Unicast(self.nodes.clone()),
-        };
-        Action::Advertise(own_advert(&self.config, priority), recipients)
     }
 }
 

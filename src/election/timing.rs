@@ -38,6 +38,10 @@ pub const UNREACHABLE_PATIENCE: Duration = ms(1800);
 /// The gap between backups' claims, which lets each hear the one before.
 pub const STAGGER: Duration = ms(30);
 
+/// What a holder behind a shaper gives as its interval, though it advertises as often as ever. The
+/// backups then wait out a queue that fills at once.
+pub const SHAPED_INTERVAL: Duration = ms(300);
+
 /// A timer this late means that the process was paused, and that what it knows is stale.
 pub const PAUSE: Duration = ms(200);
 /// After a pause, the time to read what queued up meanwhile.

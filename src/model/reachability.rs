@@ -77,6 +77,7 @@ pub enum Impairment {
     PortClosed,
     OffLink,
     NoGateway,
+    DropsLargePackets,
     /// The VIP did not answer while this node held it, and nothing shows why.
     Replaced,
     #[serde(other)]
@@ -84,6 +85,11 @@ pub enum Impairment {
 }
 
 impl Impairment {
+    /// A check shows it now, so the VIP would not stay.
+    pub fn is_proven(self) -> bool {
+        self != Self::Replaced
+    }
+
     /// No client at all could reach the VIP on such a node.
     pub fn is_total(self) -> bool {
         matches!(self, Self::PortClosed | Self::OffLink)
@@ -95,7 +101,8 @@ impl fmt::Display for Impairment {
         formatter.write_str(match self {
             Self::PortClosed => "its service port can't be reached",
             Self::OffLink => "its interface is not on the VIP's network",
-            Self::NoGateway => "it has lost its default route or its gateway",
+            Self::NoGateway => "it has no default route, or its gateway does not answer it",
+            Self::DropsLargePackets => "its link drops large packets",
             Self::Replaced => "the VIP did not answer when it last held it",
             Self::Unknown => "clients may not reach it",
         })

@@ -173,6 +173,10 @@ impl Driver {
                 self.tell(Event::AddressLost).await;
             }
             net::Event::AddressRemoved(_) => {}
+            net::Event::QueueChanged => {
+                let checked = self.check_interface();
+                self.tell(checked).await;
+            }
             net::Event::LinkChanged | net::Event::Overrun => {
                 let checked = self.check_interface();
                 self.tell(checked).await;
@@ -260,7 +264,11 @@ impl Driver {
         if std::mem::take(&mut self.tracker.has_changed) {
             self.follow_interface();
         }
-        Event::InterfaceChecked { is_usable }
+        let is_shaped = self.routes.is_shaped(&self.tracker.interface);
+        Event::InterfaceChecked {
+            is_usable,
+            is_shaped,
+        }
     }
 
     fn follow_interface(&mut self) {

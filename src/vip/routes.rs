@@ -1,4 +1,4 @@
-//! Looks at this host's routes for the election, and probes its gateway.
+//! Looks at this host's routes and queue for the election, and probes its gateway.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
@@ -55,6 +55,10 @@ impl RouteCheck {
         }
     }
 
+    pub fn is_shaped(&self, interface: &Interface) -> bool {
+        self.netlink.is_shaped(&interface.link).unwrap_or_default()
+    }
+
     /// Returns what the last probes found, and sends the next.
     fn probe_gateway(&mut self, own: IpAddr, vip: IpAddr) -> net::Result<Gateway> {
         let far_away = match vip {
@@ -67,7 +71,12 @@ impl RouteCheck {
             return Ok(Gateway::NoRoute);
         };
         let Some(gateway) = route.gateway else {
-            return Ok(Gateway::Unknown);
+            // Only a tunnel or a point-to-point link needs no next hop.
+            let link = self.netlink.link_at(route.link_index)?;
+            return Ok(match link.and_then(|link| link.mac) {
+                Some(_) => Gateway::NoRoute,
+                None => Gateway::Unknown,
+            });
         };
         self.probes.take_if(|probes| probes.route != route);
         let probes = match &mut self.probes {

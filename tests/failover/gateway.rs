@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use kubeha_lb::model::{AlarmKind, Gateway};
+use kubeha_lb::model::{AlarmKind, Gateway, PathCause};
 use lab::{Cluster, ClusterBuilder, Host, eventually};
 
 use super::support::*;
+use crate::direct::support as direct;
 
 /// cp1 holds, and every node's default route is through the returned host.
 fn behind_a_router(
@@ -74,4 +75,23 @@ fn a_gateway_that_ignores_pings_is_missed_too_even_without_a_peer_channel() {
 #[test]
 fn a_gateway_that_ignores_pings_is_missed_on_ipv6() {
     loses_a_gateway_that_ignores_pings(Cluster::builder(2).ipv6());
+}
+
+#[test]
+fn on_the_direct_path_no_client_is_steered_to_a_node_without_a_gateway() {
+    let builder = Cluster::builder(3).yaml("{forwarding: direct, sticky: {enabled: false}}");
+    let (cluster, router) = behind_a_router(builder, |_| {}, Gateway::AnswersPing);
+    router.ip("address add 198.51.100.1/32 dev lo");
+    let far_away = router.client().with_source([198, 51, 100, 1].into());
+    direct::settle(&cluster);
+
+    cluster.nodes[2].host.ip("route replace default dev eth0");
+    let reason = direct::wait_until_relaying(&cluster.nodes[0], PathCause::Blocked);
+    assert!(reason.contains("cp3 lacks a working gateway"), "{reason}");
+    stays_served(&cluster, &far_away, Duration::from_secs(1));
+
+    cluster.nodes[2]
+        .host
+        .ip("route replace default via 192.0.2.1");
+    direct::wait_until_direct(&cluster.nodes[0]);
 }

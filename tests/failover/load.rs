@@ -17,12 +17,8 @@ fn pump(streams: Vec<TcpStream>, until: Instant, step: fn(&TcpStream) -> io::Res
     streams
         .iter()
         .for_each(|it| it.set_nonblocking(true).unwrap());
-    // They begin within a second, as downloads do.
-    for started in (2..).step_by(2).take_while(|_| Instant::now() < until) {
-        streams
-            .iter()
-            .take(started)
-            .for_each(|stream| drop(step(stream)));
+    while Instant::now() < until {
+        streams.iter().for_each(|stream| drop(step(stream)));
         std::thread::sleep(Duration::from_millis(10));
     }
 }

@@ -135,3 +135,22 @@ fn a_backup_that_receives_nothing_at_all_claims_in_vain() {
     stays_served(&cluster, &client, A_WHILE);
     assert_eq!(transitions(&cluster), [1, 1, 0]);
 }
+
+#[test]
+fn a_holder_whose_link_drops_large_packets_hands_over() {
+    let cluster = started(Cluster::builder(3));
+    let port = cluster.nodes[0].host.port();
+    cluster.lab.nft(&format!(
+        "table bridge narrow {{
+            chain forward {{
+                type filter hook forward priority 0;
+                iifname {port} meta length > 1300 drop
+                oifname {port} meta length > 1300 drop
+            }}
+        }}"
+    ));
+    becomes_sole_holder(&cluster, 1);
+    let message = wait_for_alarm(&cluster.nodes[0], AlarmKind::NodeImpaired);
+    assert!(message.contains("drops large packets"), "{message}");
+    stays_sole_holder(&cluster, 1, A_WHILE);
+}

@@ -3,7 +3,7 @@
 use kubeha_lb::election::{Event, FaultCause, Reason, Rejected};
 use kubeha_lb::model::{Capacity, Parting, Role};
 
-use super::lan::{Blocked, Lan, address, ms};
+use super::lan::{Blocked, Lan, Router, address, ms};
 
 const NO_VRRP: Blocked = Blocked {
     everything: false,
@@ -453,4 +453,71 @@ fn where_no_node_can_serve_on_the_vip_the_tries_grow_rare() {
     assert!((2..=8).contains(&tries_in(7)));
     assert!(tries_in(13) <= 3);
     assert!(lan.all().all(|node| lan.election(node).outage().is_some()));
+}
+
+#[test]
+fn behind_a_shaper_a_queue_that_fills_at_once_moves_nothing() {
+    for phase in (0..1000).step_by(30) {
+        let mut lan = settled(&[150, 100, 50], |lan| lan.nodes[0].is_shaped = true);
+        lan.advance(ms(phase));
+        lan.changes.clear();
+        lan.nodes[0].queue = ms(600);
+        lan.advance(ms(5000));
+        assert_eq!(lan.changes, [], "filled at {phase} ms");
+    }
+}
+
+#[test]
+fn faults_that_the_holder_has_had_from_the_start_cost_it_the_vip() {
+    type Fault = fn(&mut Lan);
+    let cases: [(&[u8], Fault); 3] = [
+        (&[150, 100, 50], |lan| lan.nodes[0].faults.drops_vip = true),
+        (&[150, 50, 100], |lan| {
+            lan.router = Router::AnswersPing;
+            (
+                lan.nodes[0].faults.lacks_route,
+                lan.nodes[2].faults.lacks_route,
+            ) = (true, true);
+        }),
+        (&[150, 100], |lan| {
+            lan.block_all(Blocked {
+                channel: true,
+                ..Blocked::default()
+            });
+            lan.nodes[0].faults.drops_service_port = true;
+        }),
+    ];
+    for (priorities, fault) in cases {
+        let mut lan = settled(priorities, fault);
+        assert!(lan.serves_clients(), "{priorities:?}");
+        lan.changes.clear();
+        lan.advance(ms(100_000));
+        assert_eq!((lan.holders(), lan.changes.len()), (vec![1], 0));
+    }
+}
+
+#[test]
+fn load_is_no_excuse_for_a_lost_route_but_is_for_lost_large_packets() {
+    let mut lan = settled(&[150, 100, 50], |lan| {
+        (lan.router, lan.nodes[0].is_shaped) = (Router::AnswersPing, true);
+    });
+    lan.nodes[0].queue = ms(500);
+    lan.advance(ms(3000));
+    lan.tell(0, Event::LinkNarrow(true));
+    lan.advance(ms(10_000));
+    assert_eq!(lan.holders(), [0]);
+    lan.nodes[0].faults.lacks_route = true;
+    lan.advance(ms(5000));
+    assert_eq!(lan.holders(), [1]);
+}
+
+#[test]
+fn a_step_down_does_not_go_to_a_node_without_a_gateway() {
+    let mut lan = settled(&[150, 100], |lan| {
+        (lan.router, lan.nodes[1].faults.lacks_route) = (Router::AnswersPing, true);
+    });
+    lan.changes.clear();
+    lan.tell(0, Event::StepDown);
+    lan.advance(ms(5000));
+    assert_eq!(lan.changes, []);
 }

@@ -67,6 +67,7 @@ pub struct NodeState<'a> {
     /// It is this node, or on the peer channel.
     pub is_connected: bool,
     pub blocked_client: Option<IpAddr>,
+    pub lacks_gateway: bool,
     pub backend: Option<Arc<Target>>,
 }
 
@@ -216,6 +217,13 @@ impl NodeState<'_> {
                      do; a switch or a hypervisor may filter source addresses, or a firewall \
                      may drop untracked packets on their way out, or probes in its raw table; \
                      let them through, or set `forwarding: relay`"
+                ),
+            ),
+            (true, _) if self.lacks_gateway => (
+                PathCause::Blocked,
+                format!(
+                    "{name} lacks a working gateway, so its replies would not reach clients in \
+                     other networks; restore its default route, or drain its backend"
                 ),
             ),
             (true, _) => {

@@ -35,6 +35,7 @@ pub struct Peer {
     pub name: String,
     pub address: IpAddr,
     pub direct: Option<DirectView>,
+    pub lacks_gateway: bool,
 }
 
 impl Settings {

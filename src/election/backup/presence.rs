@@ -10,6 +10,12 @@ use crate::election::timing::BEACON_TRUST;
 use crate::model::Role;
 
 impl Backup {
+    /// This node has just yielded to it, and may have no ARP question left to spare.
+    pub fn take_holder_as_present(&mut self, now: Instant) {
+        self.holder.sightings.ask_if_due(now);
+        self.holder.sightings.on_seen(now);
+    }
+
     /// With a copy of the VIP, the witness dials the holder's own address. That answers whether or
     /// not the node still holds, so something else has to say that it does.
     pub(super) fn still_holds(&self, now: Instant, context: &Context) -> bool {

@@ -8,6 +8,9 @@ use crate::model::Gateway;
 /// Three looks in a row, and the time between the first two.
 const SILENT_AFTER: Duration = Duration::from_millis(1400);
 
+/// Routers drop pings first when they are busy.
+const PINGS_LOST_AFTER: Duration = Duration::from_millis(2400);
+
 #[derive(Debug, Default)]
 pub struct GatewayCheck {
     pub state: Gateway,
@@ -30,7 +33,9 @@ impl GatewayCheck {
             Gateway::Silent | Gateway::Unknown => {}
         }
         self.state = match finding {
-            Gateway::AnswersArp if self.echoed.is_some_and(is_recent) => Gateway::AnswersPing,
+            Gateway::AnswersArp if self.echoed.is_some_and(|at| now < at + PINGS_LOST_AFTER) => {
+                Gateway::AnswersPing
+            }
             Gateway::Silent if is_recent(*self.heard.get_or_insert(now)) => self.state,
             finding => finding,
         };
@@ -58,15 +63,12 @@ impl GatewayCheck {
         self.echoed.is_some() && self.state != Gateway::AnswersPing
     }
 
-    pub fn is_worse_than(&self, peers: impl Iterator<Item = Gateway> + Clone) -> bool {
-        let working = peers.clone().filter(|peer| peer.works()).count();
+    pub fn is_worse_than(&self, mut peers: impl Iterator<Item = Gateway>) -> bool {
         match self.state {
-            // One node with a gateway among several without is a design, and not a fault.
-            Gateway::NoRoute if !self.has_worked => working * 2 > peers.count(),
-            Gateway::NoRoute | Gateway::Silent => working > 0,
+            Gateway::NoRoute | Gateway::Silent => peers.any(Gateway::works),
             // ARP is broadcast, and passes where this host's packets may not.
             Gateway::AnswersArp => {
-                self.echoed.is_some() && peers.into_iter().any(|it| it == Gateway::AnswersPing)
+                self.echoed.is_some() && peers.any(|it| it == Gateway::AnswersPing)
             }
             Gateway::AnswersPing | Gateway::Unknown => false,
         }

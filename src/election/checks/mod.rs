@@ -22,6 +22,9 @@ pub struct Checks {
     /// This host has the VIP on another interface too, so it would answer its own probes.
     pub has_copy: bool,
     pub is_in_subnet: Option<bool>,
+    pub is_link_narrow: bool,
+    /// When the holder's link was last found full.
+    pub was_slow: Option<Instant>,
     /// A holder's announcement has arrived, so this node's interface is on the VIP's network.
     pub has_heard_holder: bool,
     /// When the VIP last gave this node or a peer a good answer, under any holder.

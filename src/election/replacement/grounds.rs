@@ -54,13 +54,13 @@ impl Replacement {
             return None;
         }
         let was_port_closed = checks.ports.is_open(now, suspect.address) == Some(false);
-        let is_off_link = suspect.is_absent_from_link
-            && checks.is_in_subnet == Some(true)
-            && context.settings.notify_timeout.is_none();
-        let is_holder_at_fault = checks.vip_answered.is_some()
-            || (was_port_closed && context.are_ports_telling())
-            || is_off_link
-            || suspect.vip.connects(now);
+        // Elsewhere, as in a cloud, the nodes may never be able to dial the VIP.
+        let should_answer =
+            checks.is_in_subnet == Some(true) && context.settings.notify_timeout.is_none();
+        let is_off_link = suspect.is_absent_from_link && should_answer;
+        let is_holder_at_fault = should_answer
+            || checks.vip_answered.is_some()
+            || (was_port_closed && context.are_ports_telling());
         let verdict = context.peers_find_port_open();
         let is_better = match verdict {
             _ if suspect.vip.connects(now) => true,
@@ -75,8 +75,8 @@ impl Replacement {
                     && context.rank(now).priority > LOWEST_PRIORITY;
                 // Without any answer to compare with, a closed port is worth one try.
                 let is_worth_a_try = was_port_closed
-                    && context.replaced.is_none()
-                    && (says_it_is_deaf || (context.has_held && context.is_pair()));
+                    && !context.was_ever_replaced
+                    && (says_it_is_deaf || context.is_pair());
                 (suspect.vip.answered.is_some() || is_off_link || is_worth_a_try)
                     && !third_fell_silent
                     && !checks.gateway.is_lost()

@@ -14,13 +14,14 @@ use crate::net::filter::Filter;
 use crate::net::{Result, ip, netlink, raw};
 use crate::sys;
 
-// Offsets in a notification. Links and addresses have the index in the same place, and a link's
+// Offsets in a notification. Links, addresses and queues have the index in the same place, and a link's
 // first attribute is its name. An address's first attribute is the address.
 const MESSAGE_TYPE: i32 = 4;
 const LINK_INDEX: i32 = 20;
 const LINK_NAME: i32 = 36;
 const ADDRESS: i32 = 28;
 
+const QUEUE_CHANGES: [u16; 2] = [libc::RTM_NEWQDISC, libc::RTM_DELQDISC];
 const BUFFER_LENGTH: usize = 8192;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -31,6 +32,8 @@ pub enum Event {
     AddressRemoved(IpAddr),
     /// The node's own address was added to some interface, or renewed.
     OwnAddressAdded,
+    /// A queueing discipline was added to it, changed or removed.
+    QueueChanged,
     /// Events were lost: check everything again.
     Overrun,
 }
@@ -50,6 +53,7 @@ impl Events {
             let socket = netlink::open(NETLINK_ROUTE)?;
             follow(&socket, link, own)?;
             socket.add_membership(libc::RTNLGRP_LINK)?;
+            socket.add_membership(libc::RTNLGRP_TC)?;
             socket.add_membership(libc::RTNLGRP_IPV4_IFADDR)?;
             socket.add_membership(libc::RTNLGRP_IPV6_IFADDR)?;
             sys::register(Socket::from(socket.as_fd().try_clone_to_owned()?))
@@ -90,6 +94,9 @@ impl Events {
         if message.message_type() == libc::RTM_NEWADDR {
             return Some(Event::OwnAddressAdded);
         }
+        if QUEUE_CHANGES.contains(&message.message_type()) {
+            return Some(Event::QueueChanged);
+        }
         let link = Link::decode(message.payload())?;
         if link.name == self.name {
             follow(self.socket.get_ref(), &link, self.own).ok()?;
@@ -102,7 +109,8 @@ fn follow(socket: impl AsFd, link: &Link, own: IpAddr) -> io::Result<()> {
     let index = link.index.to_ne_bytes();
     let name = [link.name.as_bytes(), &[0]].concat();
     let mut filter = Filter::default();
-    for kind in [libc::RTM_NEWLINK, libc::RTM_DELLINK, libc::RTM_DELADDR] {
+    let changes = [libc::RTM_NEWLINK, libc::RTM_DELLINK, libc::RTM_DELADDR];
+    for kind in changes.into_iter().chain(QUEUE_CHANGES) {
         filter.accept(&[(MESSAGE_TYPE, &kind.to_ne_bytes()), (LINK_INDEX, &index)]);
     }
     let new_link = libc::RTM_NEWLINK.to_ne_bytes();

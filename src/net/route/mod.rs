@@ -4,6 +4,7 @@ mod events;
 mod lease;
 mod lookup;
 mod order;
+mod queue;
 
 use std::net::IpAddr;
 use std::time::Duration;

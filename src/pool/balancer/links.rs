@@ -23,6 +23,11 @@ pub struct Surroundings {
 type Row = Vec<Option<BackendView>>;
 
 impl Balancer {
+    /// This host's own link drops the large packets that it sends.
+    pub fn is_link_narrow(&self) -> bool {
+        self.is_link_narrow
+    }
+
     pub(super) fn review_links(&mut self) {
         let Surroundings { peers, steers } = &self.surroundings;
         let is_on = |member: &Member, host: IpAddr| {
@@ -44,6 +49,7 @@ impl Balancer {
             .iter()
             .map(|row| sends_badly(row, &rows, is_lost))
             .collect();
+        self.is_link_narrow = at_fault[0];
         // Our trials are not all confirmed at the same moment.
         let may_be_ours = sends_badly(&rows[0], &rows, |view| view.doubts_large_packets);
 

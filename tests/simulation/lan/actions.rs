@@ -34,7 +34,10 @@ impl Lan {
             Action::CheckInterface => {
                 self.nodes[node].arp_nodes = self.election(node).nodes().to_vec();
                 let is_usable = !self.nodes[node].is_link_down;
-                return Some(Event::InterfaceChecked { is_usable });
+                return Some(Event::InterfaceChecked {
+                    is_usable,
+                    is_shaped: self.nodes[node].is_shaped,
+                });
             }
             Action::AskToTakeOver(peer) => {
                 if self.channel_passes(node, index(peer)) {

@@ -75,6 +75,7 @@ pub struct Node {
     pub faults: Faults,
     /// How long what it sends waits on its full link.
     pub queue: Duration,
+    pub is_shaped: bool,
     /// When it sent each announcement since it claimed.
     pub announcements: Vec<Instant>,
     has_news: bool,
@@ -283,6 +284,7 @@ impl Lan {
                 node,
                 Event::InterfaceChecked {
                     is_usable: !is_down,
+                    is_shaped: self.nodes[node].is_shaped,
                 },
             );
         }

@@ -44,6 +44,7 @@ impl Forwarder {
                     .iter()
                     .copied()
                     .find(|client| client.is_ipv4() == self.me.is_ipv4()),
+                lacks_gateway: peer.is_some_and(|peer| peer.lacks_gateway),
                 backend: plan::backend_at(node, &targets),
             })
         };
