@@ -1,14 +1,15 @@
 //! Ethernet frames of ARP and neighbour discovery.
 #![no_main]
 
-use kubeha_lb::net::neighbour::frame::{announcements, decode};
+use kubeha_lb::net::neighbour::frame::{Form, announcement, decode};
 use pnet_packet::icmpv6::{Icmpv6Packet, checksum};
 use pnet_packet::{Packet, ipv6::Ipv6Packet};
 
 libfuzzer_sys::fuzz_target!(|frame: &[u8]| {
     let repaired = with_valid_checksum(frame).unwrap_or_default();
     for claim in [frame, &repaired].into_iter().filter_map(decode) {
-        for announcement in announcements(claim.ip, claim.mac, false) {
+        for form in [Form::Request, Form::Reply] {
+            let announcement = announcement(claim.ip, claim.mac, form, false);
             let again = decode(&announcement).map(|again| (again.ip, again.mac));
             assert_eq!(again, Some((claim.ip, claim.mac)));
         }
