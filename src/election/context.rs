@@ -32,7 +32,7 @@ pub(super) struct Context {
     pub impairment: Option<Impairment>,
     pub is_shaped: bool,
     /// It stays set once `replaced` is over.
-    pub was_ever_replaced: bool,
+    pub last_replaced: Option<Replaced>,
     pub replacing: Option<Replacement>,
     pub replaced: Option<Replaced>,
     /// An operator has asked this node to step down.
@@ -53,7 +53,7 @@ impl Context {
             checks: Checks::default(),
             impairment: None,
             is_shaped: false,
-            was_ever_replaced: false,
+            last_replaced: None,
             replacing: None,
             replaced: None,
             leaving: false,
@@ -122,6 +122,11 @@ impl Context {
         let told = self.peers.get(&address).map(|peer| peer.priority);
         let mut others = self.settings.others.iter().flatten();
         told.or_else(|| Some(others.find(|other| other.address == address)?.priority))
+    }
+
+    pub fn on_replaced(&mut self, now: Instant) {
+        self.replaced = Some(Replaced::new(now, self.last_replaced));
+        self.last_replaced = self.replaced;
     }
 
     pub fn is_replacing(&self, address: IpAddr) -> bool {

@@ -209,9 +209,10 @@ impl Holder {
             return (sender.priority > 0).then_some(reason);
         }
         // A node that has replaced another may be replaced in turn, whatever the addresses.
+        let given = context.priority_of(sender.address);
         let is_forced = sender.priority == OWNER_PRIORITY
-            && !is_own_priority(sender, context)
-            && (context.replacing.is_none() || is_new_claim);
+            && given != Some(OWNER_PRIORITY)
+            && context.replacing.map_or(given.is_some(), |_| is_new_claim);
         if is_forced || (sender > context.rank(now) && !is_replaced) {
             // Unlike the RFC: a last word, or a winner that never heard us would not announce, and
             // our clients would keep our hardware address.
@@ -418,10 +419,4 @@ impl Holder {
         self.announcements.on_sent(now);
         out.push(Action::Announce);
     }
-}
-
-/// Whether the node advertises the priority that it has been given.
-fn is_own_priority(sender: Rank, context: &Context) -> bool {
-    let given = context.priority_of(sender.address);
-    given.is_none_or(|given| given == sender.priority)
 }

@@ -11,7 +11,6 @@ use super::context::Context;
 use super::fitness::Fitness;
 use super::holder::Holder;
 use super::monitor::Monitor;
-use super::replacement::Replaced;
 use super::timing::{HANDOVER_PATIENCE, OVERLAP, PAUSE};
 use super::{Action, Conflict, Event, FaultCause, Outage, Reason, Rejected, adverts};
 use crate::config::{Config, Identity};
@@ -468,7 +467,7 @@ impl Election {
         // A peer names the node that it has replaced, which need not be this one.
         let is_told = context.reports().any(|(peer, _)| Some(peer) == successor);
         if reason == Reason::CutOff || (reason == Reason::Unreachable && !is_told) {
-            context.replaced = Some(Replaced::new(now, context.replaced));
+            context.on_replaced(now);
         }
         if reason == Reason::SteppedDown {
             context.spared = successor;

@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 use super::backup::Backup;
 use super::checks::Pace;
 use super::context::Context;
-use super::replacement::Replaced;
 use super::{Action, Event, Outage, ProbeResult};
 use crate::model::{Gateway, Impairment, Parting, Reachability, Role, VipAnswer};
 
@@ -68,7 +67,7 @@ impl Monitor {
                 let replaces = |peer: &super::Peer| peer.reachability.as_ref()?.replaces;
                 let me = Some(settings.me.address);
                 if replaces(peer) == me && before.and_then(replaces) != me {
-                    context.replaced = Some(Replaced::new(now, context.replaced));
+                    context.on_replaced(now);
                 }
             }
             Event::PeerLost(_, Parting::Silence) => self.call_the_roll(now),
@@ -147,7 +146,6 @@ impl Monitor {
             .last_cause
             .is_some_and(|at| now < at + CAUSE_REMEMBERED);
         let is_mended = !has_cause && context.peers_find_port_open() != Some(false);
-        context.was_ever_replaced |= context.replaced.is_some();
         context.replaced.take_if(|replaced| {
             replaced.is_explained |= had_cause;
             replaced.is_explained && is_mended

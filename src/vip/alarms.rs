@@ -88,7 +88,7 @@ pub(super) fn impaired(impairment: Impairment) -> String {
     let fix = match impairment {
         Impairment::PortClosed => "open that port in its firewall",
         Impairment::OffLink => "correct `interface`, or give the node `priority: 0`",
-        Impairment::NoGateway => "restore it, or reload if it is gone on purpose",
+        Impairment::NoGateway => "restore it, or reload if no node should have one",
         Impairment::DropsLargePackets => "give it and its switch port the network's MTU",
         Impairment::Replaced | Impairment::Unknown => {
             "look for a firewall or a switch that drops its packets for the VIP"

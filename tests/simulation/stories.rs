@@ -521,3 +521,36 @@ fn a_step_down_does_not_go_to_a_node_without_a_gateway() {
     lan.advance(ms(5000));
     assert_eq!(lan.changes, []);
 }
+
+#[test]
+fn without_nodes_a_holder_that_replaced_another_is_replaced_in_turn() {
+    for (first, second) in [(0, 1), (1, 0)] {
+        let mut lan = Lan::new(&[100, 100], 1);
+        lan.file.priorities[first] = 150;
+        (lan.file.listed, lan.file.vrrp.preempt) = (None, true);
+        lan.all().for_each(|node| lan.start(node));
+        for (closed, open) in [(first, second), (second, first)] {
+            lan.nodes[open].faults.drops_service_port = false;
+            lan.advance(ms(10_000));
+            lan.nodes[closed].faults.drops_service_port = true;
+            lan.advance(ms(5000));
+            assert_eq!(lan.holders(), [open]);
+        }
+    }
+}
+
+#[test]
+fn a_pair_without_a_channel_finds_the_one_port_that_has_opened() {
+    let mut lan = settled(&[150, 100], |lan| {
+        lan.block_all(Blocked {
+            channel: true,
+            ..Blocked::default()
+        });
+    });
+    (lan.nodes.iter_mut()).for_each(|node| node.faults.drops_service_port = true);
+    lan.advance(ms(20_000));
+    assert_eq!(lan.holders(), [1]);
+    lan.nodes[0].faults.drops_service_port = false;
+    lan.advance(ms(50_000));
+    assert!(lan.serves_clients());
+}

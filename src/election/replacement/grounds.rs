@@ -73,9 +73,9 @@ impl Replacement {
                 let says_it_is_deaf = suspect.advertised_priority == Some(LOWEST_PRIORITY)
                     && context.priority_of(suspect.address) != Some(LOWEST_PRIORITY)
                     && context.rank(now).priority > LOWEST_PRIORITY;
-                // Without any answer to compare with, a closed port is worth one try.
+                // Without any answer to compare with, a closed port is worth a rare try.
                 let is_worth_a_try = was_port_closed
-                    && !context.was_ever_replaced
+                    && context.last_replaced.is_none_or(|it| !it.is_recent(now))
                     && (says_it_is_deaf || context.is_pair());
                 (suspect.vip.answered.is_some() || is_off_link || is_worth_a_try)
                     && !third_fell_silent

@@ -38,8 +38,10 @@ impl Replaced {
         let back_off = match before {
             // One replacement is reported in several ways.
             Some(before) if now < before.at + AFTERMATH => before.back_off,
-            Some(before) => (before.back_off * 4).min(LONGEST_BACK_OFF),
-            None => FIRST_BACK_OFF,
+            Some(before) if now < before.at + LONGEST_BACK_OFF * 2 => {
+                (before.back_off * 4).min(LONGEST_BACK_OFF)
+            }
+            _ => FIRST_BACK_OFF,
         };
         Self {
             at: now,
