@@ -448,6 +448,9 @@ impl Election {
         if let (Reason::NobodyAnswered, Some(since)) = (claim.reason, backup.unanswered_since()) {
             context.checks.hearing.on_probes_ended(since);
         }
+        if claim.replacement.is_some_and(|it| !it.is_corroborated) {
+            context.checks.hearing.expect_no_answers();
+        }
         let is_doubtful = claim.replacement.is_some() || context.is_unheard();
         self.tentative_until = (claim.is_tentative && is_doubtful).then_some(now + PAUSE);
         (context.spared, context.replacing) = (None, claim.replacement);

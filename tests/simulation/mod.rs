@@ -24,6 +24,11 @@ fn random_untidy_faults_end_in_service_and_nothing_flaps() {
     run_all(untidy::run, 600);
 }
 
+#[test]
+fn a_successor_that_no_node_answers_is_not_taken_for_deaf() {
+    assert_eq!(schedule::run(42_745, None, false), Ok(()));
+}
+
 type Schedule = fn(u64, Option<Bug>, bool) -> Outcome;
 
 fn run_all(run: Schedule, count: u64) {

@@ -50,6 +50,11 @@ impl Hearing {
         }
     }
 
+    /// Nothing answers while advertisements arrive, so later silence is no news.
+    pub fn expect_no_answers(&mut self) {
+        self.contact = Contact::OneWay;
+    }
+
     pub fn review(&mut self, now: Instant, has_peers: bool) {
         let is_older_than = |span: Duration| self.last.is_some_and(|at| now >= at + span);
         match self.contact {
