@@ -5,6 +5,7 @@
 pub mod admin;
 pub mod bootstrap;
 pub mod cli;
+mod clock;
 pub mod config;
 pub mod crypto;
 pub mod daemon;

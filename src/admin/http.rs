@@ -18,8 +18,9 @@ use tokio::time::{Instant, sleep_until, timeout};
 use super::accept::{self, Client};
 use super::daemon_handle::DaemonHandle;
 use super::login::{self, Forms};
-use super::verdict::{Judged, seconds_since_1970};
+use super::verdict::Judged;
 use super::{csv, metrics, page};
+use crate::clock::seconds_since_1970;
 use crate::config::Admin;
 use crate::model::{BackendStatus, Outcome, Status};
 

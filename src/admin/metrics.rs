@@ -9,8 +9,9 @@ use prometheus::proto::{self, LabelPair, Metric, MetricFamily, MetricType};
 use rustix::process::{Resource, getrlimit};
 use rustix::time::{ClockId, clock_gettime};
 
-use super::verdict::{Judgement, Verdict, seconds_since_1970};
+use super::verdict::{Judgement, Verdict};
 use super::words::{self, BACKEND_STATES};
+use crate::clock::seconds_since_1970;
 use crate::model::{
     AlarmKind, BackendStatus, Channel, Forwarding, ForwardingStatus, FrontendStatus, Health,
     Histogram, PathCause, PeerStatus, Role, Status, Trouble, VipStatus,

@@ -201,12 +201,6 @@ impl<'a> Holder<'a> {
     }
 }
 
-/// The wall clock, for [`Judgement::of`].
-pub fn seconds_since_1970() -> i64 {
-    let elapsed = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
-    elapsed.as_secs().cast_signed()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -51,7 +51,7 @@ impl fmt::Display for Outage {
 
 impl Context {
     /// What each peer that runs the checks has found.
-    pub fn reports(&self) -> impl Iterator<Item = (IpAddr, &Reachability)> + Clone {
+    pub fn reports(&self) -> impl Iterator<Item = (IpAddr, &Reachability)> {
         let checking = self.peers.iter().filter(|(_, it)| it.role != Role::Fault);
         checking.filter_map(|(address, peer)| Some((*address, peer.reachability.as_ref()?)))
     }

@@ -90,7 +90,7 @@ impl Holder {
         self.rivals.stubborn(context)
     }
 
-    /// Returns whether the last advertisement got out.
+    /// Returns whether it is the first of a run.
     pub fn on_advert_forbidden(&mut self, now: Instant) -> bool {
         let before = self.forbidden;
         self.forbidden = Some((before.map_or(now, |(first, _)| first), now));

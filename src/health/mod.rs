@@ -24,6 +24,7 @@ pub use http::MAX_REPLY_BYTES;
 pub use probe::Prober;
 pub use result::{CheckResult, Verdict};
 
+use crate::clock::seconds_since_1970;
 use crate::config::{Backend, CheckKind, Config, Endpoint};
 use crate::model::{CheckReport, Finding, Health};
 use renewal::Renewal;
@@ -68,7 +69,7 @@ pub async fn run(
             warn!("health checks keep their earlier certificates: {error}");
         }
         last_complaint = complaint;
-        let problems = probers.borrow().tls.out_of_date(validity::wall_clock());
+        let problems = probers.borrow().tls.out_of_date(seconds_since_1970());
         if problems != out_of_date {
             problems.iter().for_each(|problem| warn!("{problem}"));
             observer.report_credentials(&problems);
@@ -199,7 +200,7 @@ impl Checker<'_> {
 
     fn note_certificate(&mut self, result: &CheckResult, kind: CheckKind) {
         if let Some(validity) = result.validity() {
-            let met = validity.trouble_at(validity::wall_clock());
+            let met = validity.trouble_at(seconds_since_1970());
             self.certificate = Some(findings::after_certificate(self.certificate, met));
             self.is_local = result.is_local;
         } else if kind == CheckKind::Tcp {

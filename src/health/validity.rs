@@ -24,8 +24,3 @@ impl Validity {
         }
     }
 }
-
-pub(super) fn wall_clock() -> i64 {
-    let elapsed = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
-    elapsed.as_secs().cast_signed()
-}

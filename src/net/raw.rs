@@ -9,11 +9,20 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
 use super::Link;
+use super::filter::Filter;
 use super::ip::{Envelope, octets};
 use crate::sync::lock;
+use crate::sys;
 
 /// `TC_PRIO_INTERACTIVE`: the first band of the default queue, and open to any process.
 const QUEUE_PRIORITY: u32 = 6;
+/// What ip-route(8) lists for no route, and for `unreachable`, `prohibit` and `blackhole`.
+pub const NO_ROUTE: [i32; 4] = [
+    libc::ENETUNREACH,
+    libc::EHOSTUNREACH,
+    libc::EACCES,
+    libc::EINVAL,
+];
 /// More packets than a receive buffer of the default size holds.
 const MOST_QUEUED: usize = 1024;
 
@@ -24,6 +33,14 @@ pub fn open(domain: Domain, protocol: i32) -> io::Result<Socket> {
         Some(Protocol::from(protocol)),
     )?;
     socket.set_priority(QUEUE_PRIORITY)?;
+    Ok(socket)
+}
+
+/// A packet socket. With no protocol it receives nothing until it is bound, filter in place.
+pub fn open_on_link(link_index: u32, ether_type: u16, filter: &mut Filter) -> io::Result<Socket> {
+    let socket = open(Domain::PACKET, 0)?;
+    filter.attach(&socket)?;
+    sys::bind_to_link(&socket, link_index, ether_type)?;
     Ok(socket)
 }
 
@@ -99,10 +116,7 @@ impl Sender {
 }
 
 fn is_unroutable(error: &io::Error) -> bool {
-    matches!(
-        error.raw_os_error(),
-        Some(libc::EINVAL | libc::ENETUNREACH | libc::EHOSTUNREACH | libc::EACCES)
-    )
+    (error.raw_os_error()).is_some_and(|code| NO_ROUTE.contains(&code))
 }
 
 /// The control message `IP_PKTINFO` or `IPV6_PKTINFO`, with a source and no interface.

@@ -21,18 +21,7 @@ const STRICT_FIREWALL: &str = "table inet strict {
 /// A client behind a router that only packets from the VIP are sent to. Others go astray.
 pub fn client_routed_by_source(cluster: &Cluster) -> (Host, Host) {
     let router = cluster.lab.host("router", 1);
-    let client = cluster.lab.unplugged_host("far", 61);
-    router.sysctl("ipv4/ip_forward", "1");
-    router.ip(&format!(
-        "link add far up type veth peer name {INTERFACE} netns {}
-         address add 198.51.100.1/24 dev far",
-        client.namespace_pid()
-    ));
-    client.ip(&format!(
-        "link set {INTERFACE} up
-         address add 198.51.100.2/24 dev {INTERFACE}
-         route add 192.0.2.0/24 via 198.51.100.1"
-    ));
+    let client = host_behind(&router, "far", 61);
     for node in &cluster.nodes {
         node.host.ip(&format!(
             "rule add from {VIP} to 198.51.100.0/24 table 100

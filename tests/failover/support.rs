@@ -146,3 +146,20 @@ pub fn stays_served(cluster: &Cluster, client: &Client, span: Duration) {
     traffic.stop().assert_none_failed();
     assert_eq!(transitions(cluster), before);
 }
+
+/// A host at 198.51.100.2, which reaches the lab through `router`.
+pub fn host_behind(router: &Host, name: &str, number: u8) -> Host {
+    let host = router.lab().unplugged_host(name, number);
+    router.sysctl("ipv4/ip_forward", "1");
+    router.ip(&format!(
+        "link add {name} up type veth peer name {INTERFACE} netns {}
+         address add 198.51.100.1/24 dev {name}",
+        host.namespace_pid()
+    ));
+    host.ip(&format!(
+        "link set {INTERFACE} up
+         address add 198.51.100.2/24 dev {INTERFACE}
+         route add 192.0.2.0/24 via 198.51.100.1"
+    ));
+    host
+}

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use lab::{Client, Cluster, Host, INTERFACE, Watch};
+use lab::{Client, Cluster, Host, Watch};
 
 use super::support::*;
 
@@ -32,18 +32,7 @@ fn every_client_keeps_its_backend() {
 /// A pod behind the client host, which masquerades it and drops what conntrack calls invalid, as
 /// kube-proxy's rules do.
 fn pod_behind(node: &Host) -> Host {
-    let pod = node.lab().unplugged_host("pod", 60);
-    node.ip(&format!(
-        "link add pod up type veth peer name {INTERFACE} netns {}
-         address add 198.51.100.1/24 dev pod",
-        pod.namespace_pid()
-    ));
-    pod.ip(&format!(
-        "link set {INTERFACE} up
-         address add 198.51.100.2/24 dev {INTERFACE}
-         route add 192.0.2.0/24 via 198.51.100.1"
-    ));
-    node.sysctl("ipv4/ip_forward", "1");
+    let pod = host_behind(node, "pod", 60);
     node.nft(
         "table ip kube {
            chain nat { type nat hook postrouting priority 100; ip saddr 198.51.100.2 masquerade fully-random; }

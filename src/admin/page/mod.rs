@@ -7,8 +7,8 @@ use ring::digest::{SHA256, digest};
 
 use super::login::Forms;
 use super::overview::Overview;
-use super::verdict::seconds_since_1970;
 use super::words;
+use crate::clock::seconds_since_1970;
 use crate::model::{AdminState, Outcome, Status};
 
 const STYLE: &str = include_str!("page.css");

@@ -20,7 +20,7 @@ impl Backup {
         let should_be_served = context.checks.ports.serves_since(now, me).is_some()
             || (context.settings.backends_speak_tls && context.capacity == Some(Capacity::Ready));
         match vip.has_failed_for(now, BAD_AFTER) {
-            true if !vip.connects(now) => VipAnswer::Silent,
+            _ if self.is_silent(now) => VipAnswer::Silent,
             true if should_be_served => VipAnswer::Unserved,
             _ if vip.answered.is_none() || vip.has_failed_for(now, DOUBTFUL_AFTER) => {
                 VipAnswer::Unknown

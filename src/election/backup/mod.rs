@@ -220,10 +220,7 @@ impl Backup {
     /// the holder waits until that is gone.
     fn on_resignation(&mut self, now: Instant, from: IpAddr, context: &Context) {
         self.follow(now, from);
-        if context
-            .impairment
-            .is_none_or(|it| it == Impairment::Replaced)
-        {
+        if !context.impairment.is_some_and(Impairment::is_proven) {
             self.evidence.resigned.get_or_insert(now);
         }
     }

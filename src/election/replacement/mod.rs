@@ -24,7 +24,7 @@ pub(super) struct Replacement {
 }
 
 /// Another node has taken the VIP from this one. That holds off preemption until the cause is
-/// found mended, or the VIP answers here again.
+/// found mended, or an operator moves the VIP here.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Replaced {
     at: Instant,

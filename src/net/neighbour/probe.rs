@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::time::Instant;
 
 use pnet_packet::ethernet::EtherTypes;
-use socket2::{Domain, Socket};
+use socket2::Socket;
 
 use super::frame::{self, ADVERTISEMENT};
 use super::quota::Quota;
@@ -12,7 +12,6 @@ use super::socket::{ARP_SENDER_IP, ICMPV6_TARGET, ICMPV6_TYPE};
 use crate::net::error::ErrorContext;
 use crate::net::filter::Filter;
 use crate::net::{Mac, Result, ip, raw};
-use crate::sys;
 
 const MOST_A_SECOND: usize = 2;
 
@@ -38,14 +37,9 @@ impl NeighbourProbe {
                 EtherTypes::Ipv6
             }
         };
-        let mut open = || {
-            let socket = raw::open(Domain::PACKET, 0)?;
-            filter.attach(&socket)?;
-            sys::bind_to_link(&socket, link_index, ether_type.0)?;
-            Ok(socket)
-        };
+        let socket = raw::open_on_link(link_index, ether_type.0, &mut filter);
         Ok(Self {
-            socket: open().doing(format_args!("open a socket to probe {neighbour}"))?,
+            socket: socket.doing(format_args!("open a socket to probe {neighbour}"))?,
             question: frame::question(neighbour, mac, source),
             quota: Quota::new(MOST_A_SECOND),
         })

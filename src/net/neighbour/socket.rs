@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use pnet_packet::ethernet::EtherTypes;
 use pnet_packet::ip::IpNextHeaderProtocols::Icmpv6;
-use socket2::{Domain, Socket};
+use socket2::Socket;
 use tokio::io::unix::AsyncFd;
 
 use super::frame::{self, ADVERTISEMENT, Claim, Form, SOLICITATION};
@@ -87,13 +87,8 @@ impl NeighbourSocket {
         let netlink = Netlink::open()?;
         let open = |wanted: fn(&IpAddr) -> bool, ether_type: u16, mut filter: Filter| {
             let is_needed = link.mac.is_some() && vips.iter().chain(nodes).any(wanted);
-            let socket = is_needed.then(|| {
-                // With no protocol it receives nothing until it is bound, filter in place.
-                let socket = raw::open(Domain::PACKET, 0)?;
-                filter.attach(&socket)?;
-                sys::bind_to_link(&socket, link.index, ether_type)?;
-                sys::register(socket)
-            });
+            let socket = is_needed
+                .then(|| sys::register(raw::open_on_link(link.index, ether_type, &mut filter)?));
             (socket.transpose()).doing(format_args!("open a packet socket on {}", link.name))
         };
         let (arp, discovery) = filters(link, vips, nodes);

@@ -9,15 +9,8 @@ use rtnetlink::packet_route::route::{RouteAttribute, RouteHeader, RouteMessage, 
 use super::{Netlink, encode};
 use crate::net::error::ErrorContext;
 use crate::net::netlink::{self, attribute, fixed, tolerating};
+use crate::net::raw::NO_ROUTE;
 use crate::net::{Result, ip};
-
-/// What ip-route(8) lists for no route, and for `unreachable`, `prohibit` and `blackhole`.
-const NO_ROUTE: [i32; 4] = [
-    libc::ENETUNREACH,
-    libc::EHOSTUNREACH,
-    libc::EACCES,
-    libc::EINVAL,
-];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Route {
