@@ -21,7 +21,7 @@ spec:
       type: RuntimeDefault
   containers:
   - name: kubeha-lb
-    image: localhost/kubeha-lb:0.1.0
+    image: localhost/kubeha-lb:0.2.0
     imagePullPolicy: Never
     command:
     - /kubeha-lb
