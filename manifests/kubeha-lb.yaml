@@ -19,6 +19,8 @@ spec:
   securityContext:
     seccompProfile:
       type: RuntimeDefault
+    seLinuxOptions:
+      type: spc_t
   containers:
   - name: kubeha-lb
     image: localhost/kubeha-lb:0.2.0
@@ -70,6 +72,9 @@ spec:
     - name: host-1
       mountPath: /run/kubeha-lb
       readOnly: false
+    - name: host-2
+      mountPath: /var/lib/kubeha-lb/state
+      readOnly: false
   volumes:
   - name: host-0
     hostPath:
@@ -78,4 +83,8 @@ spec:
   - name: host-1
     hostPath:
       path: /run/kubeha-lb
+      type: DirectoryOrCreate
+  - name: host-2
+    hostPath:
+      path: /var/lib/kubeha-lb/state
       type: DirectoryOrCreate

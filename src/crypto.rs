@@ -86,3 +86,7 @@ impl ServerCertVerifier for AnyChain {
         self.algorithms.supported_schemes()
     }
 }
+
+pub fn sha256_hex(bytes: &[u8]) -> String {
+    crate::text::hex(::ring::digest::digest(&::ring::digest::SHA256, bytes).as_ref())
+}

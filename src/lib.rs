@@ -4,6 +4,7 @@
 
 pub mod admin;
 pub mod bootstrap;
+pub mod build;
 pub mod cli;
 mod clock;
 pub mod config;
@@ -11,6 +12,7 @@ pub mod crypto;
 pub mod daemon;
 pub mod datapath;
 pub mod election;
+mod elf;
 pub mod health;
 pub mod import;
 pub mod listen;
@@ -20,6 +22,7 @@ pub mod net;
 pub mod peers;
 pub mod pool;
 pub mod runtime;
+pub mod stored;
 pub mod sync;
 pub mod sys;
 pub mod text;

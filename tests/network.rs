@@ -12,4 +12,5 @@ mod monitoring;
 mod net;
 mod peers;
 mod preflight;
+mod rollout;
 mod upgrade;

@@ -307,6 +307,6 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: a}
             exp_annotations:
-              summary: a refused its config file, and would not start with it.
+              summary: a refused its config file, and runs the last one that worked.
               description: Run kubeha-lb check there.
       - {eval_time: 6m, alertname: KubehaReloadFailed, exp_alerts: []}

@@ -152,7 +152,7 @@ groups:
         for: 2m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} refused its config file, and would not start with it."
+          summary: "{{ $labels.instance }} refused its config file, and runs the last one that worked."
           description: Run kubeha-lb check there.
 
       # The wait outlasts a rollout, during which configs differ.

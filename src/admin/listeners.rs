@@ -24,9 +24,12 @@ pub struct Listeners {
 impl Listeners {
     /// Fails if another instance is running. Dropping the result removes the socket's file.
     pub fn bind(config: &Config) -> anyhow::Result<Self> {
-        // A VIP is here only while this node holds it.
-        let is_vip = config.vip_addresses().contains(&config.admin.listen.0.ip());
-        Self::open(config, is_vip)
+        Self::open(config, listens_on_vip(config))
+    }
+
+    /// Fails if [`Self::bind`] would for the port's sake.
+    pub fn try_port(config: &Config) -> anyhow::Result<()> {
+        bind_port(config, listens_on_vip(config)).map(drop)
     }
 
     /// As [`Self::bind`], on a host that may not have the address in `admin.listen` yet.
@@ -62,6 +65,11 @@ impl Listeners {
     )> {
         Ok((self.tcp.try_into()?, self.unix.try_into()?, self.file))
     }
+}
+
+/// A VIP is here only while this node holds it.
+fn listens_on_vip(config: &Config) -> bool {
+    config.vip_addresses().contains(&config.admin.listen.0.ip())
 }
 
 fn refuse_second_instance(path: &Path) -> anyhow::Result<()> {

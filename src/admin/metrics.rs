@@ -42,8 +42,8 @@ pub fn render(status: &Status, process: &Process) -> String {
 }
 
 fn node(out: &mut Series, status: &Status) {
-    let help = "Always 1; the label is the version of kubeha-lb.";
-    out.and(&[("version", &status.version)])
+    let help = "Always 1; the labels are the version and the build of kubeha-lb.";
+    out.and(&[("version", &status.version), ("build", &status.build)])
         .flag("kubeha_build_info", help, true);
     let help = "Always 1; the label is this node's name in the config.";
     out.and(&[("name", &status.node)])

@@ -190,7 +190,11 @@ fn peer_row(status: &Status, peer: &PeerStatus) -> NodeRow {
     if let Some(view) = view {
         notes.extend(view.leaving.then(|| "stepped down or stopping".to_owned()));
         notes.extend(view.impairment().map(|it| it.to_string()));
-        notes.extend((view.version != status.version).then(|| format!("runs {}", view.version)));
+        let is_other_build = (&view.version, &view.build) != (&status.version, &status.build);
+        let build = crate::build::name(&view.version, &view.build);
+        notes.extend(is_other_build.then(|| format!("runs {build}")));
+        let is_installing = status.turns.contains_key(&peer.name);
+        notes.extend(is_installing.then(|| "being installed".to_owned()));
     }
     let offset = peer.clock_offset_seconds.unwrap_or_default();
     if offset.abs() >= NOTABLE_CLOCK_OFFSET_SECONDS {

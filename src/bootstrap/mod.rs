@@ -12,6 +12,7 @@ use anyhow::{Context, ensure};
 use serde_json::Value as Json;
 
 use crate::config::{self, Config};
+use crate::crypto::sha256_hex;
 
 /// A config that is bound for another place, so its relative paths are still as written.
 pub struct ConfigFile {
@@ -56,12 +57,6 @@ impl Root {
         let path = path.as_ref();
         self.0.join(path.strip_prefix("/").unwrap_or(path))
     }
-}
-
-fn sha256_hex(bytes: &[u8]) -> String {
-    let digest = ring::digest::digest(&ring::digest::SHA256, bytes);
-    let digits = digest.as_ref().iter().map(|byte| format!("{byte:02x}"));
-    digits.collect()
 }
 
 /// Drops nulls and empty collections, so that a document can name every field that it might set.

@@ -2,15 +2,16 @@
 //! a client and the apiservers, and names the one that is broken.
 
 use std::net::SocketAddr;
-use std::path::Path;
 
 use futures_util::future::join_all;
 use serde::Serialize;
 
-use super::client::ClientError;
+use super::Global;
 use super::terminal::Styler;
+use crate::admin::control::ClientError;
 use crate::admin::overview::Tone;
 use crate::admin::words;
+use crate::bootstrap::install;
 use crate::config::{self, CheckKind, Config, Endpoint, HealthCheck, Report};
 use crate::health::{Prober, Verdict};
 
@@ -21,6 +22,10 @@ pub struct Diagnosis {
     pub error: String,
     broken_layer: Layer,
     conclusion: String,
+    /// How the daemon's last run on this node ended, if it is not running.
+    last_exit: Option<String>,
+    /// What keeps the static pod from starting, each with its fix.
+    obstacles: Vec<String>,
     probes: Vec<Probe>,
 }
 
@@ -58,10 +63,28 @@ struct Probe {
 }
 
 impl Diagnosis {
-    pub fn make(config_file: &Path, error: &ClientError) -> Self {
-        let examined = config::load(config_file).and_then(|loaded| {
-            let probes = probe_all(&loaded.config)?;
-            let (layer, conclusion) = conclude(&probes, loaded.config.health_check.kind);
+    pub fn make(global: &Global, error: &ClientError) -> Self {
+        let state = global.state();
+        let is_down = matches!(error, ClientError::NotRunning(_));
+        let (mut obstacles, loaded) = (Vec::new(), config::load(&global.config));
+        let config = loaded.map(|loaded| loaded.config).or_else(|error| {
+            let cause = config::first_cause(&error);
+            let last_good = state.last_good().ok_or(error)?;
+            obstacles.push(format!(
+                "the daemon would start from the last config that worked, because the file can't \
+                 be used: {cause}"
+            ));
+            anyhow::Ok(last_good.self_contained())
+        });
+        if is_down && global.config.as_os_str() == config::DEFAULT_PATH {
+            let kubeadm = config.as_ref().ok().map(|config| &config.kubeadm);
+            obstacles.extend(install::obstacles(
+                kubeadm.and_then(|it| it.cri_socket.as_deref()),
+            ));
+        }
+        let examined = config.and_then(|config| {
+            let probes = probe_all(&config)?;
+            let (layer, conclusion) = conclude(&probes, config.health_check.kind);
             Ok((probes, layer, conclusion.to_owned()))
         });
         let (probes, mut broken_layer, mut conclusion) = match examined {
@@ -84,6 +107,11 @@ impl Diagnosis {
             error: error.to_string(),
             broken_layer,
             conclusion,
+            last_exit: state
+                .last_exit()
+                .filter(|_| is_down)
+                .map(|exit| exit.to_string()),
+            obstacles,
             probes,
         }
     }
@@ -92,6 +120,10 @@ impl Diagnosis {
         let heading = format!("Broken layer: {}", words::variant(self.broken_layer));
         let conclusion = styler.write(Tone::Plain, &self.conclusion);
         let mut text = format!("{}\n{conclusion}\n", styler.write(Tone::Bad, &heading));
+        let exit = self.last_exit.iter().map(|it| ("Last exit", it));
+        for (label, fact) in exit.chain(self.obstacles.iter().map(|it| ("Also", it))) {
+            text += &format!("{label}: {}\n", styler.write(Tone::Plain, fact));
+        }
         let rows = self.probes.iter().map(|probe| {
             let (tone, result) = match probe.ok {
                 true => (Tone::Good, "ok"),

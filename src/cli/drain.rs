@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, bail, ensure};
 
 use super::Global;
-use super::client::Client;
 use super::remote::{POLL_INTERVAL, Remote};
 use crate::admin::control::Call;
+use crate::admin::control::Client;
 use crate::admin::verdict::Holder;
 use crate::admin::words::counted;
 use crate::config::Period;

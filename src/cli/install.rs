@@ -1,5 +1,6 @@
 //! `kubeha-lb install`
 
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -7,6 +8,7 @@ use super::{Global, Output, print, print_json};
 use crate::bootstrap::Root;
 use crate::bootstrap::install::{InstallOptions, Outcome, install};
 use crate::bootstrap::pod::ImageName;
+use crate::config::Period;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -16,6 +18,17 @@ pub struct Args {
     /// This node's name in the config [default: found by its addresses]
     #[arg(long, value_name = "NAME")]
     node: Option<String>,
+    /// Write the files and return, even if that restarts a running daemon out of its turn
+    #[arg(long)]
+    no_wait: bool,
+    /// The longest to wait for a successor, and then for the new daemon
+    #[arg(
+        long,
+        value_name = "TIME",
+        default_value = "2m",
+        conflicts_with = "no_wait"
+    )]
+    timeout: Period,
     #[command(flatten)]
     target: Target,
 }
@@ -47,12 +60,16 @@ impl Target {
             true => inside,
             false => global.config.clone(),
         };
-        Global { config }
+        Global {
+            config,
+            state_dir: global.state_dir.clone(),
+        }
     }
 
     pub(super) fn report(&self, outcome: &Outcome) -> anyhow::Result<ExitCode> {
         for warning in &outcome.warnings {
-            eprintln!("warning: {warning}");
+            // The terminal may have gone during a rollout.
+            let _ = writeln!(io::stderr(), "warning: {warning}");
         }
         match self.output {
             Output::Text => print(&outcome.to_string())?,
@@ -69,6 +86,8 @@ pub(super) fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
         source: &global.config,
         image: args.image.as_ref(),
         node: args.node.as_deref(),
+        wait: (!args.no_wait).then_some(args.timeout.0),
+        rehearse: crate::daemon::rehearse,
         dry_run: args.target.dry_run,
     };
     args.target.report(&install(&global.load()?, &options)?)

@@ -1,7 +1,6 @@
 //! The command line. Results go to stdout and diagnostics to stderr.
 
 mod check;
-mod client;
 mod completions;
 mod diagnosis;
 mod drain;
@@ -18,6 +17,7 @@ mod render_kubeadm;
 mod render_manifest;
 mod run;
 mod schema;
+mod socket;
 mod status;
 mod step_down;
 mod terminal;
@@ -31,10 +31,11 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand, ValueEnum};
 
 use crate::config::{self, Config, Report};
+use crate::stored::{self, StateDirectory};
 
 /// A virtual IP and TCP load balancer for the Kubernetes API.
 #[derive(Debug, Parser)]
-#[command(name = "kubeha-lb", version)]
+#[command(name = "kubeha-lb", version = crate::build::own_name())]
 pub struct Cli {
     #[command(flatten)]
     global: Global,
@@ -47,9 +48,16 @@ struct Global {
     /// The config file
     #[arg(short, long, global = true, value_name = "FILE", env = "KUBEHA_LB_CONFIG", default_value = config::DEFAULT_PATH)]
     config: PathBuf,
+    /// Where the daemon keeps its last good config, its drain states and why it last exited
+    #[arg(long, global = true, value_name = "DIR", env = "KUBEHA_LB_STATE_DIR", default_value = stored::DEFAULT_DIRECTORY, hide_short_help = true)]
+    state_dir: PathBuf,
 }
 
 impl Global {
+    fn state(&self) -> StateDirectory {
+        StateDirectory::of(&self.state_dir, &self.config)
+    }
+
     /// Loads the config, and prints its warnings.
     fn load(&self) -> anyhow::Result<Config> {
         let loaded = config::load(&self.config)?;

@@ -5,8 +5,8 @@ use std::process::ExitCode;
 
 use anyhow::ensure;
 
-use super::client::{Client, ClientError};
 use super::{Global, Output, print, print_json};
+use crate::admin::control::{Client, ClientError};
 use crate::bootstrap::Root;
 use crate::bootstrap::preflight::{self, Daemon, Summary};
 use crate::config::{self, Config};

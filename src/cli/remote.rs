@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use super::client::Client;
 use super::{Global, Output, print, print_json};
+use crate::admin::control::Client;
 
 pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
@@ -23,7 +23,7 @@ impl Remote {
     pub fn client(&self, global: &Global) -> anyhow::Result<Client> {
         match &self.socket {
             Some(socket) => Ok(Client::new(socket)),
-            None => Client::from_config_file(&global.config),
+            None => super::socket::find(global).map(Client::new),
         }
     }
 

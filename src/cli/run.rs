@@ -19,6 +19,7 @@ pub struct Args {
 pub(super) fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
     daemon::run(Options {
         config_path: global.config.clone(),
+        state: global.state(),
         node: args.node,
         log_format: args.log_format,
     })?;

@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 use anyhow::bail;
 use serde::{Serialize, Serializer};
 
-use super::client::{Client, ClientError};
 use super::diagnosis::Diagnosis;
 use super::remote::{POLL_INTERVAL, Remote};
 use super::terminal::{self, Styler};
 use super::{Global, Output, print, print_json};
+use crate::admin::control::{Client, ClientError};
 use crate::admin::overview::Overview;
 use crate::admin::verdict::{Holder, Judged, Judgement, Verdict};
 use crate::clock::seconds_since_1970;
@@ -118,7 +118,7 @@ impl Shown {
     fn of(global: &Global, answer: Result<Status, ClientError>) -> Self {
         match answer {
             Ok(status) => Self::Status(Box::new(status)),
-            Err(error) => Self::Diagnosis(Diagnosis::make(&global.config, &error)),
+            Err(error) => Self::Diagnosis(Diagnosis::make(global, &error)),
         }
     }
 

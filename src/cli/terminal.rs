@@ -75,7 +75,7 @@ pub fn render(overview: &Overview, styler: Styler) -> String {
     let uptime = words::duration(status.uptime_seconds);
     text += &plain(format!(
         "{service}; kubeha-lb {}, up {uptime}",
-        status.version
+        crate::build::name(&status.version, &status.build)
     ));
     if let Some(note) = &overview.forwarding {
         text += "Forwarding: ";

@@ -22,7 +22,11 @@ pub struct Args {
 pub(super) fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
     // A broken config may be the very reason to uninstall.
     let global = args.target.global(global);
+    let state = global.state();
     let config = global.load().unwrap_or_else(|_| {
+        if let Some(last_good) = state.last_good() {
+            return last_good.config;
+        }
         if global.config.exists() {
             eprintln!(
                 "warning: {} does not load, so its VIP can't be looked for; `kubeha-lb check` says why",
@@ -33,6 +37,7 @@ pub(super) fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
     });
     let options = UninstallOptions {
         root: &args.target.root(),
+        state: &state,
         purge: args.purge,
         timeout: args.timeout.0,
         dry_run: args.target.dry_run,

@@ -21,7 +21,7 @@ pub use identity::Identity;
 pub use json_schema::json_schema;
 pub use kubeadm::*;
 pub use load::{Loaded, MAX_FILE_BYTES, load, parse};
-pub use problem::{Problem, Report};
+pub use problem::{Problem, Report, first_cause};
 pub use schema::*;
 pub use validate::{MAX_SECRETS, validate};
 pub use values::{

@@ -1,7 +1,7 @@
 //! What a config means on one host.
 
 use std::net::IpAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::{Backend, Config, Host};
 
@@ -9,20 +9,22 @@ impl Config {
     /// Resolves relative paths against the directory of the config file, so that they mean the
     /// same wherever a command is run from.
     pub fn anchor_paths(&mut self, directory: &Path) {
+        for path in self.named_files_mut() {
+            *path = directory.join(&*path);
+        }
+        self.admin.socket = directory.join(&self.admin.socket);
+    }
+
+    /// The settings behind [`Self::named_files`].
+    pub fn named_files_mut(&mut self) -> impl Iterator<Item = &mut PathBuf> {
         let check = &mut self.health_check;
-        let optional = [
+        let files = [
             &mut self.secret_file,
             &mut check.ca_file,
             &mut check.cert_file,
             &mut check.key_file,
         ];
-        for path in optional
-            .into_iter()
-            .flatten()
-            .chain([&mut self.admin.socket])
-        {
-            *path = directory.join(&*path);
-        }
+        files.into_iter().flatten()
     }
 
     /// Whether `port` is left to an apiserver that may run on the host with the `local` addresses,

@@ -154,3 +154,11 @@ impl fmt::Display for Report {
 }
 
 impl std::error::Error for Report {}
+
+/// One line that says why a config, or anything else, was refused.
+pub fn first_cause(error: &anyhow::Error) -> String {
+    match error.downcast_ref::<Report>() {
+        Some(report) => report.lines().swap_remove(0),
+        None => format!("{error:#}"),
+    }
+}

@@ -9,7 +9,8 @@ use tracing::info;
 use super::state::Daemon;
 use crate::election::Event;
 use crate::model::{
-    AdminState, BackendStatus, Channel, Command, Impairment, Outcome, Override, Role,
+    AdminState, BackendStatus, Channel, Command, Impairment, Outcome, Override, Role, TurnStage,
+    Turns,
 };
 use crate::peers::Message;
 use crate::pool::Overrides;
@@ -25,6 +26,7 @@ impl Daemon {
             Command::SetWeight { backend, weight } => self.set_weight(&backend, weight),
             Command::CloseConnections { backend } => self.close_connections(backend),
             Command::Rebalance => Ok(self.rebalance()),
+            Command::Turn(stage) => self.queue_for_turn(stage),
             Command::StepDown { to } => match self.step_down(to) {
                 Ok(to) => {
                     let was_holder = self.role() == Some(Role::Holder);
@@ -145,6 +147,15 @@ impl Daemon {
             }
             _ => format!("closing {surplus} surplus connections at {rate} a second"),
         }
+    }
+
+    fn queue_for_turn(&mut self, stage: TurnStage) -> Outcome {
+        let peers = self.channel.statuses(&self.config()).into_iter();
+        let shown = peers.filter_map(|peer| peer.view?.turns);
+        let elsewhere = shown.flat_map(Turns::into_values);
+        (self.turns).on_own(&self.identity.name, stage, elsewhere, Instant::now());
+        self.publish_view();
+        Ok(format!("noted {}", self.reach()))
     }
 
     fn backends_including(&self, name: &str) -> Result<Vec<BackendStatus>, String> {

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use ring::digest::{SHA256, digest};
-
+use crate::build;
 use crate::config::Config;
+use crate::crypto::sha256_hex;
 use crate::model::{Alarm, AlarmKind, Forwarding, PeerStatus};
 
 /// A short digest of each top-level setting. Secrets are masked first.
@@ -16,13 +16,7 @@ pub fn digests(config: &Config) -> BTreeMap<String, String> {
     if let (Forwarding::Relay, Some(settings)) = (config.forwarding, settings.as_object_mut()) {
         settings.remove("forwarding");
     }
-    let hex = |value: &serde_json::Value| {
-        let sum = digest(&SHA256, value.to_string().as_bytes());
-        sum.as_ref()[..6]
-            .iter()
-            .map(|byte| format!("{byte:02x}"))
-            .collect()
-    };
+    let hex = |value: &serde_json::Value| sha256_hex(value.to_string().as_bytes())[..12].to_owned();
     let entries = settings.as_object().into_iter().flatten();
     entries
         .map(|(key, value)| (key.clone(), hex(value)))
@@ -34,7 +28,7 @@ pub fn alarm(ours: &BTreeMap<String, String>, peer: &PeerStatus) -> Option<Alarm
     let view = peer
         .view
         .as_ref()
-        .filter(|view| view.version == env!("CARGO_PKG_VERSION"))?;
+        .filter(|view| view.version == build::VERSION)?;
     let only_theirs = view.config.keys().filter(|key| !ours.contains_key(*key));
     let keys: Vec<&str> = ours
         .keys()

@@ -8,7 +8,7 @@ use std::thread;
 use anyhow::{Context, anyhow};
 use tokio::sync::{oneshot, watch};
 
-use crate::config::{self, Loaded, Secret};
+use crate::config::{self, Config, Loaded, Secret};
 use crate::health::Prober;
 use crate::pool::HEARTBEAT;
 use crate::runtime;
@@ -37,8 +37,8 @@ pub(super) struct ConfigFiles {
 }
 
 /// The config, and its files as they were when it was read.
-pub(super) struct Reading<T = Contents> {
-    pub outcome: anyhow::Result<T>,
+pub(super) struct Reading {
+    pub outcome: anyhow::Result<Contents>,
     pub stamps: Stamps,
 }
 
@@ -72,25 +72,25 @@ impl Stamps {
 }
 
 /// It blocks. `named` stands for the files of a config that is invalid.
-pub(super) fn load(path: &Path, named: &[PathBuf]) -> Reading<Loaded> {
+pub(super) fn read(path: &Path, named: &[PathBuf]) -> Reading {
     // Stamped first, so that a write during the read is noticed next time.
     let mut stamps = Stamps::of([path]);
-    let outcome = config::load(path);
-    stamps.0.extend(match &outcome {
+    let loaded = config::load(path);
+    stamps.0.extend(match &loaded {
         Ok(loaded) => Stamps::of(loaded.config.named_files()).0,
         Err(_) => Stamps::of(named).0,
+    });
+    let outcome = loaded.and_then(|loaded| {
+        let secrets = read_named_files(&loaded.config)?;
+        Ok((loaded, secrets))
     });
     Reading { outcome, stamps }
 }
 
-fn read(paths: &[PathBuf]) -> Reading {
-    let Reading { outcome, stamps } = load(&paths[0], &paths[1..]);
-    let outcome = outcome.and_then(|loaded| {
-        Prober::new(&loaded.config.health_check)?;
-        let secrets = loaded.config.read_secrets()?;
-        Ok((loaded, secrets))
-    });
-    Reading { outcome, stamps }
+/// Fails unless all can be used. Returns the secrets.
+pub(super) fn read_named_files(config: &Config) -> anyhow::Result<Vec<Secret>> {
+    Prober::new(&config.health_check)?;
+    config.read_secrets()
 }
 
 impl ConfigFiles {
@@ -135,7 +135,7 @@ impl ConfigFiles {
         }
         self.reading = Some(runtime::aside("config-read", move || {
             let _reader = reader;
-            read(&paths)
+            read(&paths[0], &paths[1..])
         }));
     }
 

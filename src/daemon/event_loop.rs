@@ -113,6 +113,7 @@ impl Daemon {
         // Where there is no VIP, no election keeps the watchdog counting.
         self.api.pool.watchdog.is_stalled(Instant::now());
         self.reloader.on_tick();
+        self.turns.expire(Instant::now());
         // The rest of the view has no event, as when the interface gets another MAC address.
         self.publish_view();
         self.review_backends();
@@ -206,6 +207,7 @@ impl Daemon {
             vip.configure(config.clone());
         }
         self.digests = config_drift::digests(&config);
+        self.records.on_config(config.clone());
         self.configs.send_replace(config);
         self.publish_view();
     }

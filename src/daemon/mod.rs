@@ -20,6 +20,8 @@ mod peer_events;
 mod place;
 mod pool_clock;
 mod process;
+mod records;
+mod rehearsal;
 mod reload;
 mod replication;
 mod signals;
@@ -29,39 +31,50 @@ mod state_file;
 mod status;
 mod step_down;
 mod troubles;
+mod turns;
 mod waiting;
 
 use std::path::PathBuf;
+use std::rc::Rc;
 use std::time::Duration;
 
 pub use process::abort_on_panic;
+pub use rehearsal::rehearse;
 
-use crate::config::LogFormat;
+use crate::config::{self, LogFormat};
 use crate::logging;
+use crate::stored::{Ending, StateDirectory};
+use records::Records;
 
 const LAST_WORDS: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone)]
 pub struct Options {
     pub config_path: PathBuf,
+    pub state: StateDirectory,
     pub node: Option<String>,
     pub log_format: Option<LogFormat>,
 }
 
 /// Runs until SIGTERM or SIGINT. An error means that it never started.
 pub fn run(options: Options) -> anyhow::Result<()> {
-    process::prepare();
+    let records = Rc::new(Records::open(options.state.clone()));
+    process::prepare(records.directory().cloned());
     let runtime = crate::runtime::build()?;
     let outcome = runtime.block_on(async {
         let Some((place, signals)) = place::find(&options).await? else {
             return Ok(());
         };
-        let (daemon, inputs) = start::start(options, place, signals)?;
+        let (daemon, inputs) = start::start(options, place, signals, records.clone())?;
         daemon.run(inputs).await;
         Ok(())
     });
     // A name lookup may still be waiting for DNS.
     runtime.shutdown_background();
+    records.on_end(match &outcome {
+        Ok(()) => Ending::Stopped,
+        Err(error) => Ending::Refused(config::first_cause(error)),
+    });
     logging::flush(LAST_WORDS);
     outcome
 }

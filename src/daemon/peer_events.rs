@@ -15,10 +15,13 @@ impl Daemon {
                 let has_peers = self.channel.connected().next().is_some();
                 self.api.pool.journal.set_enabled(has_peers);
                 self.api.relay.on_peer_lost(&peer.name);
+                self.turns.on_peer_lost(&peer.name, Instant::now());
                 self.review_peers();
                 self.tell_election(Event::PeerLost(peer.address, parting));
             }
-            peers::Event::View(PeerId { address, .. }, view) => {
+            peers::Event::View(PeerId { name, address }, view) => {
+                let ticket = view.turns.as_ref().and_then(|turns| turns.get(&name));
+                (self.turns).on_peer_spoke(&name, ticket.copied(), Instant::now());
                 let peer = election::Peer {
                     role: view.role,
                     priority: view.priority,

@@ -1,16 +1,25 @@
 //! Works out how much of a changed config a running daemon can take.
 
 use anyhow::bail;
-use tracing::{info, warn};
+use tracing::{error, info, warn};
 
 use super::config_files::{ConfigFiles, Stamps};
-use crate::config::{self, Config, Fault, Identity, Loaded, Node, Report};
+use crate::config::{self, Config, Fault, Identity, Loaded, Node};
 use crate::model::{Alarm, AlarmKind, ReloadStatus};
 
 pub(super) struct Reloader {
     pub files: ConfigFiles,
     status: ReloadStatus,
     was_blocked: bool,
+    /// When the last good config was saved, while that is what runs.
+    running_copy_of: Option<String>,
+}
+
+/// The daemon starts from the last config that worked.
+pub(super) struct Fallback {
+    pub saved: String,
+    /// What is wrong with the file.
+    pub cause: String,
 }
 
 /// A valid config, less the changes that need a restart.
@@ -21,12 +30,19 @@ pub(super) struct Candidate {
 }
 
 impl Reloader {
-    pub fn start(stamps: Stamps) -> anyhow::Result<Self> {
-        Ok(Self {
+    pub fn start(stamps: Stamps, fallback: Option<Fallback>) -> anyhow::Result<Self> {
+        let (running_copy_of, error) = fallback.map(|it| (it.saved, it.cause)).unzip();
+        let reloader = Self {
             files: ConfigFiles::watch(stamps)?,
-            status: ReloadStatus::default(),
+            status: ReloadStatus {
+                error,
+                ..ReloadStatus::default()
+            },
             was_blocked: false,
-        })
+            running_copy_of,
+        };
+        reloader.alarms().for_each(|it| error!("{}", it.message));
+        Ok(reloader)
     }
 
     pub fn on_tick(&mut self) {
@@ -78,6 +94,7 @@ impl Reloader {
             }
             changed => info!("reloaded the config, changing {changed}"),
         }
+        self.running_copy_of = None;
         self.status = ReloadStatus {
             error: None,
             needs_restart: candidate.needs_restart,
@@ -89,11 +106,8 @@ impl Reloader {
 
     /// Returns what to log.
     pub fn refuse(&mut self, error: &anyhow::Error) -> String {
-        let cause = match error.downcast_ref::<Report>() {
-            Some(report) => report.lines().swap_remove(0),
-            None => format!("{error:#}"),
-        };
-        let message = refusal(&cause);
+        let cause = config::first_cause(error);
+        let message = self.refusal(&cause);
         self.status.error = Some(cause);
         message
     }
@@ -104,7 +118,8 @@ impl Reloader {
             needs_restart,
             ..
         } = &self.status;
-        let failure = self.files.blockage().or(error.as_deref().map(refusal));
+        let refusal = error.as_deref().map(|cause| self.refusal(cause));
+        let failure = self.files.blockage().or(refusal);
         let failed = failure.map(|message| Alarm {
             kind: AlarmKind::ReloadFailed,
             message,
@@ -118,10 +133,16 @@ impl Reloader {
         });
         failed.into_iter().chain(pending)
     }
-}
 
-fn refusal(cause: &str) -> String {
-    format!("refused the new config, and kept the old one: {cause}")
+    fn refusal(&self, cause: &str) -> String {
+        match &self.running_copy_of {
+            Some(saved) => format!(
+                "started from the last config that worked, saved at {saved}, because the file \
+                 can't be used: {cause}"
+            ),
+            None => format!("refused the new config, and kept the old one: {cause}"),
+        }
+    }
 }
 
 /// `wanted`, with [`config::RESTART_ONLY`] and this node's own place as they are running.

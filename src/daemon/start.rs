@@ -1,5 +1,6 @@
 //! Start-up. Whatever can refuse does so before anything on the host has changed.
 
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -11,6 +12,7 @@ use super::event_loop::Inputs;
 use super::frontend::Frontend;
 use super::notify::Notifier;
 use super::place::Place;
+use super::records::Records;
 use super::reload::Reloader;
 use super::signals::Signals;
 use super::state::Daemon;
@@ -30,10 +32,12 @@ pub(super) fn start(
     options: Options,
     place: Place,
     signals: Signals,
+    records: Rc<Records>,
 ) -> anyhow::Result<(Daemon, Inputs)> {
     let Place {
         stamps,
         config,
+        fallback,
         identity,
         interface,
     } = place;
@@ -48,7 +52,7 @@ pub(super) fn start(
     let admin_listeners = admin::Listeners::bind(&config)?;
     let listeners = Listeners::open(&config, ingress::wanted(&config, &identity)?)?;
     let transparent = listeners.transparent_addresses();
-    let state_file = StateFile::beside(&config.admin.socket);
+    let state_file = StateFile::open(&config.admin.socket, records.directory());
     let link_name = interface
         .as_ref()
         .map(|one| one.link.name.clone())
@@ -67,7 +71,8 @@ pub(super) fn start(
     channel.configure(&config, secrets)?;
 
     let configs = watch::Sender::new(config.clone());
-    let reloader = Reloader::start(stamps)?;
+    let is_from_file = fallback.is_none();
+    let reloader = Reloader::start(stamps, fallback)?;
     let (request_sender, requests) = mpsc::channel(REQUEST_QUEUE);
 
     // From here on the host changes.
@@ -78,7 +83,7 @@ pub(super) fn start(
     }
     info!(
         "kubeha-lb {} started as {} on port {}, with {}",
-        env!("CARGO_PKG_VERSION"),
+        crate::build::own_name(),
         identity.name,
         config.port,
         admin::words::counted(config.backends.len() as u64, "backend")
@@ -110,6 +115,11 @@ pub(super) fn start(
         api.check_observer(),
     ));
 
+    records.on_start();
+    if is_from_file {
+        records.on_config(config.clone());
+    }
+
     let daemon = Daemon {
         notifier: Notifier::start(identity.name.clone(), configs.subscribe()),
         options,
@@ -123,6 +133,8 @@ pub(super) fn start(
         standing: None,
         channel,
         state_file,
+        records,
+        turns: Default::default(),
         tproxy,
         is_link_narrow: false,
         step_downs: Default::default(),

@@ -3,19 +3,21 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::os::unix::net::UnixDatagram;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Instant;
 
 use tokio::sync::watch;
 
-use super::Options;
 use super::channel::PeerChannel;
 use super::frontend::Frontend;
 use super::notify::Notifier;
+use super::records::Records;
 use super::reload::Reloader;
 use super::state_file::StateFile;
 use super::step_down::StepDowns;
+use super::{Options, turns};
 use crate::config::{Config, Identity};
 use crate::datapath::relay::TproxyTable;
 use crate::election::Event;
@@ -37,6 +39,8 @@ pub(super) struct Daemon {
     pub standing: Option<Standing>,
     pub channel: PeerChannel,
     pub state_file: StateFile,
+    pub records: Rc<Records>,
+    pub turns: turns::Queue,
     pub tproxy: Option<TproxyTable>,
     pub notifier: Notifier,
     pub step_downs: StepDowns,

@@ -4,9 +4,9 @@ use std::time::{Duration, Instant};
 
 use super::config_drift;
 use super::state::Daemon;
-use crate::logging;
 use crate::model::{NodeView, PeerStatus, Role, Status, VipStatus};
 use crate::vip::{Instance, Snapshot};
+use crate::{build, logging};
 
 /// The election's thread turns at least twice a second.
 const ELECTION_STALL: Duration = Duration::from_secs(5);
@@ -37,7 +37,8 @@ impl Daemon {
             .is_none_or(|election| election.written.elapsed() < ELECTION_STALL);
         Status {
             node: self.identity.name.clone(),
-            version: env!("CARGO_PKG_VERSION").into(),
+            version: build::VERSION.into(),
+            build: build::id().into(),
             pid: std::process::id(),
             uptime_seconds: self.started.elapsed().as_secs(),
             port: config.port,
@@ -49,6 +50,7 @@ impl Daemon {
             frontend: self.api.status(),
             backends: self.api.pool.backend_statuses(Instant::now()),
             reload: self.reloader.status(),
+            turns: self.turns.turns(),
             alarms,
             events: logging::recent_events(),
         }
@@ -110,7 +112,9 @@ impl Daemon {
             backends: pool.backends().borrow().clone(),
             config: self.digests.clone(),
             direct: self.api.direct.state().borrow().view.clone(),
-            version: env!("CARGO_PKG_VERSION").into(),
+            version: build::VERSION.into(),
+            build: build::id().into(),
+            turns: Some(self.turns.turns()),
         }
     }
 }

@@ -10,7 +10,7 @@ use tracing::warn;
 use crate::config::Config;
 use crate::election::{FaultCause, Reason};
 use crate::model::{Alarm, AlarmKind, Request, Role, Status, VipStatus};
-use crate::{admin, logging};
+use crate::{admin, build, logging};
 
 /// Dropping it frees the admin port and the control socket.
 pub(super) struct WaitingServer {
@@ -61,7 +61,8 @@ impl WaitingServer {
         let seconds = self.started.elapsed().as_secs();
         Status {
             node: self.node.clone(),
-            version: env!("CARGO_PKG_VERSION").into(),
+            version: build::VERSION.into(),
+            build: build::id().into(),
             pid: std::process::id(),
             uptime_seconds: seconds,
             port: config.port,

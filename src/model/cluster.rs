@@ -49,6 +49,21 @@ pub enum Parting {
     Silence,
 }
 
+/// The nodes on which `install` wants to restart the daemon, each with its ticket. The lowest
+/// ticket goes first, and then the lowest name.
+pub type Turns = BTreeMap<String, u64>;
+/// The ticket of the node whose turn it is.
+pub const TAKEN: u64 = 0;
+
+/// How far `install` is with its turn.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum TurnStage {
+    Waiting,
+    Taken,
+    Done,
+}
+
 /// What a node tells its peers about itself. A later release may add fields.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -64,6 +79,11 @@ pub struct NodeView {
     /// A digest of each top-level setting, to name those that differ during a rollout.
     pub config: BTreeMap<String, String>,
     pub version: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub build: String,
+    /// Absent from a release that takes no turns.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub turns: Option<Turns>,
     /// Absent unless it runs direct forwarding.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub direct: Option<DirectView>,

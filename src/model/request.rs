@@ -2,7 +2,7 @@
 
 use tokio::sync::oneshot;
 
-use super::{AdminState, Status, StickEntry};
+use super::{AdminState, Status, StickEntry, TurnStage};
 
 #[derive(Debug)]
 pub enum Request {
@@ -35,4 +35,6 @@ pub enum Command {
     StepDown {
         to: Option<String>,
     },
+    /// It lapses unless it is repeated.
+    Turn(TurnStage),
 }

@@ -5,13 +5,15 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{BackendStatus, ForwardingStatus, FrontendStatus, NodeView, Reachability, Role};
+use super::{BackendStatus, ForwardingStatus, FrontendStatus, NodeView, Reachability, Role, Turns};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Status {
     pub node: String,
     pub version: String,
+    /// Tells two builds of one version apart.
+    pub build: String,
     pub pid: u32,
     pub uptime_seconds: u64,
     pub port: u16,
@@ -27,6 +29,7 @@ pub struct Status {
     pub frontend: FrontendStatus,
     pub backends: Vec<BackendStatus>,
     pub reload: ReloadStatus,
+    pub turns: Turns,
     pub alarms: Vec<Alarm>,
     /// Oldest first.
     pub events: Vec<LogEvent>,

@@ -69,6 +69,8 @@ fn the_daemon_is_reached_while_its_config_is_invalid() {
     node.cli(&["drain", "cp2"]).success();
 
     std::fs::remove_file(node.config_path()).unwrap();
+    node.cli(&["status"]).success();
+    std::fs::remove_dir_all(node.host.state_directory()).unwrap();
     assert_has(&node.cli(&["status"]).stderr, "--socket");
     let mut by_socket = node.host.command(binary());
     run(by_socket

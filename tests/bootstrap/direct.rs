@@ -100,7 +100,12 @@ fn after_a_kill_every_table_goes_though_the_config_now_says_relay() {
     let foreseen = items(&["--output", "json", "--dry-run"]);
     let tables = node.host.nft("list tables");
     assert_has(&tables, &["table inet kubeha_lb", "table ip kubeha_lb"]);
-    assert_eq!(foreseen.len(), tables.lines().count(), "{foreseen:?}");
+    let is_table = |item: &&Value| item["name"].to_string().contains("nftables table");
+    assert_eq!(
+        foreseen.iter().filter(is_table).count(),
+        tables.lines().count(),
+        "{foreseen:?}"
+    );
     assert_eq!(items(&["--output", "json"]), foreseen);
     assert_nothing_is_left(&cluster, "1");
 }

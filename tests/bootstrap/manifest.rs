@@ -100,6 +100,7 @@ admin: {socket: /var/run/lb/admin.sock}");
             "/etc/kubernetes/pki/ca.crt File ro",
             "/srv/tls DirectoryOrCreate ro",
             "/usr/local/bin/move-vip File ro",
+            "/var/lib/kubeha-lb/state DirectoryOrCreate rw",
             "/var/run/lb DirectoryOrCreate rw",
         ]
     );

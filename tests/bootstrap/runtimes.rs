@@ -3,7 +3,7 @@
 
 use lab::Output;
 
-use super::workspace::{Workspace, assert_has};
+use super::workspace::{THREE_NODES, Workspace, assert_has};
 
 /// Runs `script` where /etc, /run, /var/lib and /usr/local/bin are directories of the workspace,
 /// and `PATH` starts with its `bin`.
@@ -69,4 +69,59 @@ fn a_runtime_that_fails_or_is_absent_leaves_no_file() {
 fn a_host_that_is_not_in_the_config_is_refused() {
     let output = on_own_host(&Workspace::with(""), "kubeha-lb install");
     assert_has(&output.stderr, &["none of the addresses in `nodes`"]);
+}
+
+#[test]
+fn a_first_install_refuses_what_cannot_start() {
+    let workspace = host_with("docker", "");
+    workspace.write("config.yaml", format!("{THREE_NODES}interface: eth1"));
+    let output = on_own_host(&workspace, "kubeha-lb install");
+    assert_has(&output.stderr, &["no interface named `eth1`", "eth0"]);
+    assert_eq!(super::install::files(&workspace), "");
+}
+
+#[test]
+fn cri_o_gets_the_image_again_whenever_it_starts() {
+    let workspace = host_with("podman", r#"echo "$@" >>podman.log"#);
+    workspace.write("node/run/crio/crio.sock", "");
+    let drop_in = "/etc/systemd/system/crio.service.d/kubeha-lb.conf";
+    let script = format!(
+        "kubeha-lb install; rm podman.log; $(sed -n 's/^ExecStartPost=-//p' {drop_in})
+         cp {drop_in} drop-in; kubeha-lb uninstall; [ ! -e {drop_in} ]"
+    );
+    on_own_host(&workspace, &script).success();
+    assert_eq!(
+        workspace.read("podman.log"),
+        "load --quiet --input /var/lib/kubeha-lb/image.tar\n"
+    );
+    let unit = format!(
+        "[Service]\nType=notify\nExecStart=/bin/true\n{}",
+        workspace.read("drop-in")
+    );
+    let mut verify = workspace.command("systemd-analyze");
+    let output = lab::run(
+        verify
+            .arg("verify")
+            .arg(workspace.write("crio.service", unit)),
+    );
+    assert!(
+        output.succeeded() && !output.stderr.contains("crio.service"),
+        "{output:#?}"
+    );
+}
+
+#[test]
+fn a_packaged_program_leaves_no_copy_to_hide_its_next_version() {
+    let workspace = host_with("docker", "");
+    workspace.write("node/run/docker.sock", "");
+    let script = r#"mkdir upper; cp "$0" upper/kubeha-lb
+        mount -t overlay -o "lowerdir=$PWD/upper:/usr/bin" overlay /usr/bin
+        /usr/bin/kubeha-lb install; [ ! -e /usr/local/bin/kubeha-lb ]
+        "$0" install; [ ! -L /usr/local/bin/kubeha-lb ]
+        /usr/bin/kubeha-lb install; readlink /usr/local/bin/kubeha-lb"#;
+    assert!(
+        on_own_host(&workspace, script)
+            .success()
+            .ends_with("\n/usr/bin/kubeha-lb\n")
+    );
 }

@@ -9,5 +9,6 @@ mod image;
 mod kube_proxy;
 mod machine;
 mod new_cluster;
+mod rollout;
 mod site;
 mod streams;

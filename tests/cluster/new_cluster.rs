@@ -4,6 +4,7 @@ use kubeha_lb::model::Forwarding;
 use lab::{VIP, eventually_within};
 
 use super::machine::{Machine, PATIENCE};
+use super::rollout;
 use super::site::Site;
 
 #[test]
@@ -16,14 +17,16 @@ fn three_masters_outlive_the_holder() {
         &format!("backends:{}", [1, 2, 3].map(backend).concat()),
         8443,
     );
-    a_changed_config_is_applied_in_place_and_a_changed_port_by_a_new_pod(&site, &config);
+    rollout::a_reload_keeps_the_pod(&site, &config);
+    rollout::every_master_changes_a_setting_that_needs_a_restart(&site, &config);
     the_cluster_outlives_its_holder(&site);
 }
 
 #[test]
 fn three_masters_outlive_the_holder_with_the_vip_on_port_6443() {
     let site = Site::new(3);
-    build(&site, "port: 6443", 6443);
+    let config = build(&site, "port: 6443", 6443);
+    rollout::every_master_is_given_a_broken_config(&site, &config);
     the_cluster_outlives_its_holder(&site);
 }
 
@@ -45,37 +48,6 @@ fn build(site: &Site, settings: &str, port: u16) -> String {
     site.until_kubectl_prints(&format!("{pods}.restartCount}}"), "0 0 0");
     site.settle_with(Forwarding::Direct);
     config
-}
-
-fn a_changed_config_is_applied_in_place_and_a_changed_port_by_a_new_pod(site: &Site, config: &str) {
-    let master = &site.masters[2];
-    let install = |added: &str| {
-        master.sh(&format!(
-            "(cat {config}; echo '{added}') >/root/config.yaml; kubeha-lb install -c /root/config.yaml"
-        ))
-    };
-    let containers = || master.sh("ls -d /var/log/pods/*kubeha-lb*/*/*");
-    let before = containers();
-    let again = master.sh(&format!("kubeha-lb install -c {config}"));
-    assert!(again.ends_with("in containerd\nnothing to do\n"), "{again}");
-    let images = master.sh("ctr -n k8s.io images list name~=kubeha-lb");
-    assert!(
-        images.contains("io.cri-containerd.pinned=pinned"),
-        "{images}"
-    );
-
-    install("retries: 5");
-    eventually_within(PATIENCE, "the daemon reloads", || {
-        master.status().reload.reloads == 1
-    });
-    assert_eq!(containers(), before);
-
-    install("admin: {listen: \":8410\"}");
-    site.until_kubectl_prints(
-        "-n kube-system get pod kubeha-lb-cp3 -o jsonpath={.spec.containers[0].ports[0].containerPort},{.status.containerStatuses[0].ready}",
-        "8410,true",
-    );
-    assert_eq!(master.status().reload.reloads, 0);
 }
 
 fn the_cluster_outlives_its_holder(site: &Site) {

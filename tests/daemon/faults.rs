@@ -100,7 +100,9 @@ fn a_node_whose_relay_is_stuck_gives_up_the_vip() {
     let hold = Process::spawn("strace", &mut hold);
 
     eventually("the VIP moves", || cluster.holders() == [1 - holder]);
-    assert!(alarm(node, AlarmKind::RelayStalled).is_some());
+    eventually("it says why", || {
+        alarm(node, AlarmKind::RelayStalled).is_some()
+    });
     eventually("liveness fails", || {
         node.admin_get("/healthz").unwrap().status == 503
     });
@@ -114,7 +116,7 @@ fn a_node_whose_relay_is_stuck_gives_up_the_vip() {
 fn a_panic_on_any_thread_ends_the_process() {
     const AS_CHILD: &str = "PANIC_ON_A_THREAD";
     if std::env::var_os(AS_CHILD).is_some() {
-        kubeha_lb::daemon::abort_on_panic();
+        kubeha_lb::daemon::abort_on_panic(None);
         let _ = std::thread::spawn(|| panic!("on purpose")).join();
         return;
     }

@@ -7,6 +7,7 @@ mod late;
 mod reload;
 mod soak;
 mod startup;
+mod stored;
 
 use std::process::Command;
 

@@ -262,6 +262,7 @@ impl Host {
         let namespace = self.0.namespace.proc_file("ns/net");
         command.arg(format!("--net={}", namespace.display()));
         command.arg("--").arg(path);
+        command.env("KUBEHA_LB_STATE_DIR", self.state_directory());
         // No proxy is reachable from the lab.
         for variable in ["http_proxy", "https_proxy", "all_proxy", "no_proxy"] {
             for name in [variable.to_owned(), variable.to_uppercase()] {
@@ -271,6 +272,11 @@ impl Host {
             }
         }
         command
+    }
+
+    /// Where kubeha-lb keeps what outlasts a reboot of this host.
+    pub fn state_directory(&self) -> PathBuf {
+        self.lab().scratch().path().join(".state").join(self.name())
     }
 
     /// Runs a program that must succeed, and returns its standard output.

@@ -32,6 +32,7 @@ pub async fn call(daemon: &DaemonHandle, call: Result<Call, String>) -> Reply {
         },
         Ok(Call::Rebalance) => Command::Rebalance,
         Ok(Call::StepDown { to }) => Command::StepDown { to },
+        Ok(Call::Turn { stage }) => Command::Turn(stage),
     };
     daemon
         .command(command)

@@ -2,6 +2,7 @@
 //! haproxy's commands. The socket's mode is its only guard.
 
 mod answer;
+mod client;
 mod grammar;
 mod protocol;
 
@@ -13,6 +14,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::time::timeout;
 
+pub use self::client::{Client, ClientError};
 pub use self::grammar::{HaproxyCommand, Line, parse};
 pub use self::protocol::{Call, Reply};
 use super::accept;

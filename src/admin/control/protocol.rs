@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{AdminState, Status};
+use crate::model::{AdminState, Status, TurnStage};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "command", rename_all = "kebab-case")]
@@ -18,6 +18,9 @@ pub enum Call {
     Rebalance,
     StepDown {
         to: Option<String>,
+    },
+    Turn {
+        stage: TurnStage,
     },
 }
 

@@ -1,6 +1,7 @@
 //! Loads an image into the node's container runtime, through that runtime's own client.
 
 use std::fmt;
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
@@ -14,6 +15,7 @@ const CRIO_SOCKET: &str = "/var/run/crio/crio.sock";
 /// containerd reports an image with this label as pinned, and the kubelet then never collects it.
 const PIN_LABEL: &str = "io.cri-containerd.pinned";
 
+#[derive(PartialEq, Eq)]
 pub(super) enum Runtime {
     Containerd(PathBuf),
     Docker,
@@ -22,15 +24,19 @@ pub(super) enum Runtime {
 }
 
 impl Runtime {
+    pub(super) fn at(cri_socket: &str) -> Self {
+        match cri_socket.trim_start_matches("unix://") {
+            socket if socket.contains("docker") && !socket.contains("containerd") => Self::Docker,
+            socket if socket.contains("crio") => Self::CriO,
+            socket => Self::Containerd(socket.into()),
+        }
+    }
+
     /// The one that `cri_socket` names, or else all that run: Docker brings a containerd of its
     /// own, and before `kubeadm init` nothing says which the kubelet will use.
     pub(super) fn present(cri_socket: Option<&str>) -> Vec<Self> {
-        match cri_socket.map(|socket| socket.trim_start_matches("unix://")) {
-            Some(socket) if socket.contains("docker") && !socket.contains("containerd") => {
-                vec![Self::Docker]
-            }
-            Some(socket) if socket.contains("crio") => vec![Self::CriO],
-            Some(socket) => vec![Self::Containerd(socket.into())],
+        match cri_socket {
+            Some(socket) => vec![Self::at(socket)],
             None => [
                 (
                     CONTAINERD_SOCKET,
@@ -56,8 +62,19 @@ impl Runtime {
     }
 
     /// Whether it has the image, pinned if it can pin.
-    pub(super) fn has(&self, image: &ImageName) -> anyhow::Result<bool> {
-        let filter = format!(r#"name=="{image}",labels."{PIN_LABEL}"==pinned"#);
+    pub(super) fn has_pinned(&self, image: &ImageName) -> anyhow::Result<bool> {
+        self.has(image, &format!(r#",labels."{PIN_LABEL}"==pinned"#))
+    }
+
+    /// False if it can't be asked.
+    pub(super) fn lacks(&self, image: &ImageName) -> bool {
+        // ctr would wait ten seconds for a containerd that is down.
+        let is_down = matches!(self, Self::Containerd(at) if UnixStream::connect(at).is_err());
+        !is_down && self.has(image, "").is_ok_and(|has| !has)
+    }
+
+    fn has(&self, image: &ImageName, conditions: &str) -> anyhow::Result<bool> {
+        let filter = format!(r#"name=="{image}"{conditions}"#);
         let listing = match self {
             Self::Containerd(_) => self.run(&["images", "list", "--quiet", &filter])?,
             Self::Docker | Self::CriO => self.run(&["images", "--quiet", image.as_str()])?,

@@ -2,11 +2,11 @@
 
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
-use tempfile::TempPath;
+use tempfile::{Builder, TempPath};
 
 use super::Action;
 
@@ -16,28 +16,43 @@ const STAGED_PREFIX: &str = ".kubeha-lb.";
 /// A file as it should be.
 pub(super) struct DesiredFile {
     pub(super) path: PathBuf,
-    bytes: Vec<u8>,
-    mode: u32,
+    contents: Contents,
+}
+
+enum Contents {
+    Bytes { bytes: Vec<u8>, mode: u32 },
+    Link(PathBuf),
 }
 
 impl DesiredFile {
     pub(super) fn new(path: PathBuf, bytes: Vec<u8>, mode: u32) -> Self {
-        Self { path, bytes, mode }
+        let contents = Contents::Bytes { bytes, mode };
+        Self { path, contents }
+    }
+
+    pub(super) fn link(path: PathBuf, to: PathBuf) -> Self {
+        let contents = Contents::Link(to);
+        Self { path, contents }
     }
 
     pub(super) fn action(&self) -> anyhow::Result<Action> {
+        let cannot_read = |error| failure("read", &self.path, error);
         let present = match fs::metadata(&self.path) {
             Ok(present) if present.is_file() => present,
             Ok(_) => bail!("{} is not a file; move it away", self.path.display()),
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Action::Create),
-            Err(error) => return Err(failure("read", &self.path, error)),
+            Err(error) => return Err(cannot_read(error)),
         };
-        // The pod could not read a private file that another user owns.
-        let is_same = present.uid() == rustix::process::geteuid().as_raw()
-            && present.mode() & 0o7777 == self.mode
-            && present.len() == self.bytes.len() as u64
-            && fs::read(&self.path).map_err(|error| failure("read", &self.path, error))?
-                == self.bytes;
+        let is_same = match &self.contents {
+            Contents::Link(to) => self.path.read_link().is_ok_and(|present| present == *to),
+            // The pod could not read a private file that another user owns.
+            Contents::Bytes { bytes, mode } => {
+                present.uid() == rustix::process::geteuid().as_raw()
+                    && present.mode() & 0o7777 == *mode
+                    && present.len() == bytes.len() as u64
+                    && fs::read(&self.path).map_err(cannot_read)? == *bytes
+            }
+        };
         Ok(if is_same {
             Action::Unchanged
         } else {
@@ -45,25 +60,26 @@ impl DesiredFile {
         })
     }
 
+    pub(super) fn has_other_text(&self) -> bool {
+        let present = fs::read(&self.path).ok();
+        !matches!(&self.contents, Contents::Bytes { bytes, .. } if present.as_ref() == Some(bytes))
+    }
+
     pub(super) fn stage(&self) -> anyhow::Result<Staged> {
-        let directory = self.path.parent().context("the root is not a file")?;
-        let write = || {
-            DirBuilder::new()
-                .recursive(true)
-                .mode(0o755)
-                .create(directory)?;
-            let mut file = tempfile::Builder::new()
-                .prefix(STAGED_PREFIX)
-                .tempfile_in(directory)?;
-            file.write_all(&self.bytes)?;
-            file.as_file()
-                .set_permissions(Permissions::from_mode(self.mode))?;
-            file.as_file().sync_all()?;
-            Ok(file.into_temp_path())
-        };
-        Ok(Staged {
-            temporary: write().map_err(|error| failure("write", &self.path, error))?,
-            target: self.path.clone(),
+        Staged::beside(&self.path, |path| match &self.contents {
+            Contents::Link(to) => symlink(to, path),
+            Contents::Bytes { bytes, mode } => {
+                let mut options = File::options();
+                let mut file = options
+                    .write(true)
+                    .create_new(true)
+                    .mode(0o600)
+                    .open(path)?;
+                let written = (file.write_all(bytes))
+                    .and_then(|()| file.set_permissions(Permissions::from_mode(*mode)))
+                    .and_then(|()| file.sync_all());
+                written.inspect_err(|_| drop(fs::remove_file(path)))
+            }
         })
     }
 }
@@ -75,6 +91,25 @@ pub(super) struct Staged {
 }
 
 impl Staged {
+    fn beside(target: &Path, make: impl FnMut(&Path) -> io::Result<()>) -> anyhow::Result<Self> {
+        let directory = target.parent().context("the root is not a file")?;
+        let made = (DirBuilder::new()
+            .recursive(true)
+            .mode(0o755)
+            .create(directory))
+        .and_then(|()| {
+            Builder::new()
+                .prefix(STAGED_PREFIX)
+                .make_in(directory, make)
+        });
+        Ok(Self {
+            temporary: made
+                .map_err(|error| failure("write", target, error))?
+                .into_temp_path(),
+            target: target.to_owned(),
+        })
+    }
+
     pub(super) fn target(&self) -> &Path {
         &self.target
     }
@@ -91,6 +126,51 @@ impl Staged {
         // After a power cut, a later file must not be there without this one.
         let synced = renamed.and_then(|()| File::open(self.target.with_file_name(""))?.sync_all());
         synced.map_err(|error| failure("replace", &self.target, error))
+    }
+}
+
+/// The files that a change has replaced. They are kept as hard links, which a full disk allows.
+#[derive(Default)]
+pub(super) struct Undo {
+    replaced: Vec<Staged>,
+    created: Vec<PathBuf>,
+}
+
+impl Undo {
+    /// Commits `files` in their order, or none of them.
+    pub(super) fn commit(files: Vec<Staged>) -> anyhow::Result<Self> {
+        let mut undo = Self::default();
+        for file in files {
+            if let Err(error) = undo.replace(file) {
+                return Err(undo.restore().err().unwrap_or(error));
+            }
+        }
+        Ok(undo)
+    }
+
+    fn replace(&mut self, file: Staged) -> anyhow::Result<()> {
+        let target = file.target.clone();
+        let keep = || Staged::beside(&target, |path| fs::hard_link(&target, path));
+        let kept = target.symlink_metadata().is_ok().then(keep).transpose()?;
+        file.commit()?;
+        match kept {
+            Some(kept) => self.replaced.push(kept),
+            None => self.created.push(target),
+        }
+        Ok(())
+    }
+
+    /// Makes [`Self::restore`] write `file` first, in place of what was there.
+    pub(super) fn substitute(&mut self, file: Staged) {
+        self.replaced.retain(|kept| kept.target != file.target);
+        self.replaced.insert(0, file);
+    }
+
+    pub(super) fn restore(self) -> anyhow::Result<()> {
+        self.replaced.into_iter().try_for_each(Staged::commit)?;
+        let remove =
+            |path: PathBuf| fs::remove_file(&path).map_err(|it| failure("remove", &path, it));
+        self.created.into_iter().try_for_each(remove)
     }
 }
 

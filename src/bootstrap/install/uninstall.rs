@@ -8,12 +8,15 @@ use std::time::{Duration, Instant};
 
 use anyhow::ensure;
 
+use super::change::reload_systemd;
+use super::node::{self, ARCHIVE, BINARY, CRIO_DROP_IN, MANIFEST};
 use super::runtime::Runtime;
 use super::staging::failure;
-use super::{ARCHIVE, Action, BINARY, MANIFEST, Outcome, installed_image, stray_manifests, tables};
+use super::{Action, Outcome, tables};
 use crate::bootstrap::Root;
 use crate::config::{self, Config};
 use crate::net::{LinkAddress, Netlink};
+use crate::stored::StateDirectory;
 
 /// Longer than the lease of a VIP whose daemon was killed.
 const LEASE_WAIT: Duration = Duration::from_secs(5);
@@ -21,6 +24,8 @@ const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 pub struct UninstallOptions<'a> {
     pub root: &'a Root,
+    /// That of the config which the command was given.
+    pub state: &'a StateDirectory,
     /// Also removes the binary and the config.
     pub purge: bool,
     /// How long the kubelet gets to stop the pod.
@@ -31,9 +36,10 @@ pub struct UninstallOptions<'a> {
 pub fn uninstall(config: &Config, options: &UninstallOptions) -> anyhow::Result<Outcome> {
     let root = options.root;
     let mut outcome = Outcome::new(options.dry_run, None);
-    outcome.warnings = stray_manifests(root);
-    let image = installed_image(root);
+    outcome.warnings = node::stray_manifests(root);
+    let image = node::installed_image(root);
     let acts_on_host = root.is_host() && !options.dry_run;
+    let _lock = acts_on_host.then(node::lock).transpose()?;
     let daemon = acts_on_host.then(|| Daemon::at(&config.admin.socket));
     remove(&root.join(MANIFEST), &mut outcome)?;
     if let Some(daemon) = daemon {
@@ -52,8 +58,24 @@ pub fn uninstall(config: &Config, options: &UninstallOptions) -> anyhow::Result<
         tables::foresee(config, &mut outcome);
     }
     remove(&root.join(ARCHIVE), &mut outcome)?;
+    let has_drop_in = root.join(CRIO_DROP_IN).exists();
+    remove(&root.join(CRIO_DROP_IN), &mut outcome)?;
+    if has_drop_in && acts_on_host {
+        reload_systemd();
+    }
+    // It holds secrets, and drains that a later cluster must not find.
+    remove(node::pod_state(root).path(), &mut outcome)?;
+    if root.is_host() && options.state.path() != node::pod_state(root).path() {
+        remove(options.state.path(), &mut outcome)?;
+    }
     if options.purge {
         remove(&root.join(config::DEFAULT_PATH), &mut outcome)?;
+        remove(
+            &root
+                .join(config::DEFAULT_PATH)
+                .with_added_extension("refused"),
+            &mut outcome,
+        )?;
         remove(&root.join(BINARY), &mut outcome)?;
     }
     Ok(outcome)
@@ -62,6 +84,7 @@ pub fn uninstall(config: &Config, options: &UninstallOptions) -> anyhow::Result<
 fn remove(path: &Path, outcome: &mut Outcome) -> anyhow::Result<()> {
     let removed = match outcome.dry_run {
         true => path.symlink_metadata().map(drop),
+        false if path.is_dir() => fs::remove_dir_all(path),
         false => fs::remove_file(path),
     };
     match removed {

@@ -7,6 +7,7 @@ use std::process::Command;
 use anyhow::{Context, bail, ensure};
 
 use super::path::normal;
+use crate::elf::Elf;
 
 /// Before 2.34, glibc loads these while it runs, so the loader does not list them.
 const RESOLVER_LIBRARIES: [&str; 3] = ["libnss_files.so.2", "libnss_dns.so.2", "libresolv.so.2"];
@@ -95,34 +96,4 @@ fn libraries(loader: &Path, program: &Path) -> anyhow::Result<Vec<PathBuf>> {
     paths.sort();
     paths.dedup();
     Ok(paths)
-}
-
-struct Elf {
-    machine: u16,
-    loader: Option<PathBuf>,
-}
-
-impl Elf {
-    /// The offsets are those of `Elf64_Ehdr` and `Elf64_Phdr` in elf(5).
-    fn parse(bytes: &[u8]) -> Option<Self> {
-        const PT_INTERP: usize = 3;
-        let number = |bytes: &[u8], offset: usize, size: usize| {
-            let digits = bytes.get(offset..offset + size)?.iter().rev();
-            Some(digits.fold(0, |sum, byte| sum << 8 | usize::from(*byte)))
-        };
-        bytes.strip_prefix(b"\x7fELF\x02\x01")?;
-        let table = bytes.get(number(bytes, 32, 8)?..)?;
-        let (entry_size, entries) = (number(bytes, 54, 2)?, number(bytes, 56, 2)?);
-        let mut loader = None;
-        for index in 0..entries {
-            let entry = table.get(index * entry_size..)?;
-            if number(entry, 0, 4)? == PT_INTERP {
-                let text = bytes.get(number(entry, 8, 8)?..)?;
-                let path = std::ffi::CStr::from_bytes_until_nul(text).ok()?;
-                loader = Some(path.to_str().ok()?.into());
-            }
-        }
-        let machine = number(bytes, 18, 2)? as u16;
-        Some(Self { machine, loader })
-    }
 }

@@ -72,7 +72,11 @@ impl Manifest {
                 "dnsPolicy": "Default",
                 "priorityClassName": "system-node-critical",
                 "priority": NODE_CRITICAL,
-                "securityContext": {"seccompProfile": {"type": "RuntimeDefault"}},
+                "securityContext": {
+                    "seccompProfile": {"type": "RuntimeDefault"},
+                    // A container's usual type may not use the host's files or change its network.
+                    "seLinuxOptions": {"type": "spc_t"},
+                },
                 "containers": [container(config, options, volume_mounts)],
                 "volumes": volumes,
             },

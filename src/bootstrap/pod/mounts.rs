@@ -10,6 +10,7 @@ use super::executable::is_static;
 use super::path::normal;
 use crate::bootstrap::Root;
 use crate::config::Config;
+use crate::stored;
 
 const MAX_LINKS: usize = 8;
 /// Directories that hold much that is not ours, such as the cluster's CA key.
@@ -36,6 +37,7 @@ impl Mounts {
             warnings: Vec::new(),
         };
         mounts.add_socket(&normal(&config.admin.socket))?;
+        (mounts.paths).insert(stored::DEFAULT_DIRECTORY.into(), Mount::WritableDirectory);
         let directory = normal(config_path).parent().map(Path::to_owned);
         let directory = directory.filter(|directory| !is_shared(directory));
         let directory = directory.with_context(|| {

@@ -1,16 +1,14 @@
-//! The CLI's end of the control socket.
+//! The commands' end of the control socket.
 
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::os::unix::net::UnixStream;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::bail;
 use socket2::{Domain, SockAddr, Socket, Type};
 
-use crate::admin::control::{Call, Reply};
+use super::{Call, Reply};
 use crate::admin::{COMMAND_TIMEOUT, STATUS_TIMEOUT};
-use crate::config::{self, Admin};
 use crate::model::Status;
 use crate::text::printable;
 
@@ -47,23 +45,6 @@ impl Client {
     pub fn new(socket: impl Into<PathBuf>) -> Self {
         let socket = socket.into();
         Self { socket }
-    }
-
-    /// Finds the socket even in an invalid file, since `status` is how one learns that it is.
-    pub fn from_config_file(path: &Path) -> anyhow::Result<Self> {
-        let error = match config::load(path) {
-            Ok(loaded) => return Ok(Self::new(loaded.config.admin.socket)),
-            Err(error) => error,
-        };
-        let named = match crate::text::read(path, config::MAX_FILE_BYTES) {
-            Ok(source) => {
-                socket_setting(&source).map(|socket| path.with_file_name("").join(socket))
-            }
-            Err(_) if path == Path::new(config::DEFAULT_PATH) => None,
-            // A mistyped path must not send a command to some other daemon.
-            Err(_) => bail!("{error:#}; or name the daemon with --socket PATH"),
-        };
-        Ok(Self::new(named.unwrap_or(Admin::default().socket)))
     }
 
     pub fn status(&self) -> Result<Status, ClientError> {
@@ -108,39 +89,5 @@ impl Client {
             ErrorKind::WouldBlock | ErrorKind::TimedOut => ClientError::TimedOut(socket),
             _ => ClientError::Garbled(socket, printable(&error.to_string())),
         }
-    }
-}
-
-/// The value of the config's only key named `socket`, from text that may not even be YAML.
-fn socket_setting(source: &str) -> Option<&str> {
-    let uncommented = source
-        .lines()
-        .filter(|line| !line.trim_start().starts_with('#'));
-    let mut pairs = uncommented
-        .filter_map(|line| line.split(" #").next())
-        .flat_map(|line| line.split(['{', ',', '}']))
-        .filter_map(|pair| pair.split_once(':'));
-    let (_, value) = pairs.find(|(key, _)| unquoted(key) == "socket")?;
-    Some(unquoted(value)).filter(|value| !value.is_empty())
-}
-
-fn unquoted(text: &str) -> &str {
-    text.trim().trim_matches(['"', '\''])
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_socket_is_found_in_a_broken_file() {
-        for source in [
-            "admin:\n\tsocket: /run/a.sock # ours\nport: [",
-            "# socket: /old\nadmin: {listen: \":1\", socket: '/run/a.sock'}}",
-            "{\"criSocket\": \"/run/cri\", \"admin\": {\"socket\": \"/run/a.sock\"",
-        ] {
-            assert_eq!(socket_setting(source), Some("/run/a.sock"), "{source}");
-        }
-        assert_eq!(socket_setting("port: 1 # socket: /old"), None);
     }
 }

@@ -1,0 +1,169 @@
+//! What a rollout makes of a daemon's status. No I/O.
+
+use crate::admin::verdict::Holder;
+use crate::build;
+use crate::model::{Health, Role, Status, TAKEN, Turns};
+
+/// Whether every other node shows its turns, so that none restarts unannounced.
+pub fn is_coordinated(status: &Status) -> bool {
+    let mut views = status.peers.iter().map(|peer| peer.view.as_ref());
+    !status.peers.is_empty() && views.all(|view| view.is_some_and(|it| it.turns.is_some()))
+}
+
+pub fn is_holder(status: &Status) -> bool {
+    (status.vip.as_ref()).is_some_and(|vip| vip.role == Role::Holder)
+}
+
+fn queues(status: &Status) -> impl Iterator<Item = &Turns> {
+    let views = status.peers.iter().filter_map(|peer| peer.view.as_ref());
+    (views.filter_map(|view| view.turns.as_ref())).chain([&status.turns])
+}
+
+/// The node that is first in line, as far as any node knows.
+pub fn first_in_line(status: &Status) -> Option<&str> {
+    let places = queues(status)
+        .flatten()
+        .map(|(node, ticket)| (ticket, node));
+    places.min().map(|(_, node)| node.as_str())
+}
+
+/// Whether this node may take its turn: it is first, and no peer can still get ahead of it.
+pub fn is_next(status: &Status) -> bool {
+    let own = status.turns.get(&status.node);
+    queues(status).all(|turns| turns.get(&status.node) == own)
+        && first_in_line(status) == Some(&status.node)
+}
+
+pub fn is_turn_known(status: &Status) -> bool {
+    queues(status).all(|turns| turns.get(&status.node) == Some(&TAKEN))
+}
+
+/// What a daemon must show before a change counts as done. It asks no more than the last one showed.
+#[derive(Debug, Clone, Default)]
+pub struct Goal {
+    /// As `--version` names it.
+    pub build: Option<String>,
+    /// It runs the whole of the file.
+    pub takes_config: bool,
+    pub peers: Vec<String>,
+    backend: bool,
+    election: bool,
+}
+
+impl Goal {
+    pub fn of_reload(before: &Status) -> Self {
+        Self {
+            takes_config: true,
+            backend: has_backend(before),
+            ..Self::default()
+        }
+    }
+
+    /// To be as well off as `before`, whatever the build and the config.
+    pub fn like(before: &Status) -> Self {
+        let connected = before.peers.iter().filter(|peer| peer.view.is_some());
+        Self {
+            peers: connected.map(|peer| peer.name.clone()).collect(),
+            backend: has_backend(before),
+            election: election_lack(before).is_none(),
+            ..Self::default()
+        }
+    }
+
+    /// The first thing that `status` lacks, apart from peers.
+    pub fn lack(&self, status: &Status) -> Option<String> {
+        let build = build::name(&status.version, &status.build);
+        let reload = &status.reload;
+        if let Some(cause) = reload.error.as_ref().filter(|_| self.takes_config) {
+            Some(format!("the daemon refuses the config: {cause}"))
+        } else if self.build.as_ref().is_some_and(|wanted| *wanted != build) {
+            Some(format!("the daemon is still {build}"))
+        } else if self.takes_config && !reload.needs_restart.is_empty() {
+            let settings = reload.needs_restart.join("`, `");
+            Some(format!("the daemon has yet to restart for `{settings}`"))
+        } else if !status.live {
+            Some("the daemon's relay or election is stuck".into())
+        } else if let Some(lack) = election_lack(status).filter(|_| self.election) {
+            Some(lack)
+        } else if self.backend && !has_backend(status) {
+            Some("the daemon has no ready backend".into())
+        } else {
+            None
+        }
+    }
+
+    /// Those of its peers that do not see it.
+    pub fn missing_peers(&self, status: &Status) -> Vec<&str> {
+        let sees =
+            |name: &str| (status.peers.iter()).any(|it| it.name == name && it.view.is_some());
+        let names = self.peers.iter().map(String::as_str);
+        names.filter(|name| !sees(name)).collect()
+    }
+}
+
+fn has_backend(status: &Status) -> bool {
+    (status.backends.iter()).any(|one| one.health == Health::Ready)
+}
+
+fn election_lack(status: &Status) -> Option<String> {
+    let vip = status.vip.as_ref()?;
+    if vip.role == Role::Fault {
+        let cause = status.alarms.first().map_or(&vip.reason, |it| &it.message);
+        Some(format!("the daemon can't hold the VIP: {cause}"))
+    } else if let Some(impairment) = vip.reachability.impairment {
+        Some(format!(
+            "clients could not reach the VIP here, since {impairment}"
+        ))
+    } else {
+        (Holder::of(status) == Some(Holder::Nobody)).then(|| "the daemon hears no holder".into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Channel, NodeView, PeerStatus};
+
+    /// cp2's status, from its own queue and that of its one peer.
+    fn status(own: &[(&str, u64)], peers: Option<&[(&str, u64)]>) -> Status {
+        let turns = |list: &[(&str, u64)]| list.iter().map(|it| (it.0.into(), it.1)).collect();
+        Status {
+            node: "cp2".into(),
+            turns: turns(own),
+            peers: vec![PeerStatus {
+                name: "cp1".into(),
+                address: [192, 0, 2, 11].into(),
+                channel: Channel::Up,
+                reason: None,
+                clock_offset_seconds: None,
+                auth_failures: 0,
+                view: Some(NodeView {
+                    turns: peers.map(turns),
+                    ..NodeView::default()
+                }),
+            }],
+            ..Status::default()
+        }
+    }
+
+    #[test]
+    fn a_node_is_next_once_every_peer_has_its_ticket_and_knows_of_no_better() {
+        let own = [("cp2", 1)];
+        for (peers, expected) in [
+            (&[][..], false),
+            (&[("cp2", 1)], true),
+            (&[("cp1", 1), ("cp2", 1)], false),
+            (&[("cp1", 2), ("cp2", 1)], true),
+            // cp3 is restarting, and left before this daemon started.
+            (&[("cp2", 1), ("cp3", TAKEN)], false),
+        ] {
+            assert_eq!(is_next(&status(&own, Some(peers))), expected, "{peers:?}");
+        }
+    }
+
+    #[test]
+    fn an_earlier_release_is_not_waited_for_and_not_relied_on() {
+        let status = status(&[("cp2", 1)], None);
+        assert!(is_next(&status) && !is_coordinated(&status));
+    }
+}
