@@ -1,16 +1,21 @@
 //! `kubeha-lb init`
 
+use std::net::Ipv4Addr;
 use std::process::ExitCode;
 
-use anyhow::bail;
+use anyhow::{bail, ensure};
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use rustix::fs::{FileType, Mode, fchmod, fstat};
 
 use super::print;
-use crate::config::{self, Config, Node, OneOrMany, Problem, Secret, Vip};
+use crate::config::{self, Address, Config, Node, OneOrMany, Problem, Secret, Vip};
 use crate::model::Forwarding;
 
 const HEADER: &str = "# Use this same file on every node. It holds a secret: keep its mode 0600.\n";
+const LOCAL_HEADER: &str = "\
+# Use this same file on every master and worker. `nodes` lists only the masters.
+# All of a host's clients have one address, so stickiness would give them all one apiserver.
+";
 const FORWARDING_ADVICE: &str = "\
 # With `direct`, connections outlive a move of the VIP, and apiservers see their clients' addresses.
 # The firewall must then open the apiservers' port to clients. Choose `relay` if it can't, if the
@@ -21,8 +26,16 @@ const FORWARDING_ADVICE: &str = "\
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// The virtual IP: an unused address on the nodes' network. Repeat it for dual stack
-    #[arg(long, value_name = "ADDRESS", required = true, value_delimiter = ',')]
+    #[arg(
+        long,
+        value_name = "ADDRESS",
+        required_unless_present = "local",
+        value_delimiter = ','
+    )]
     vip: Vec<Vip>,
+    /// In place of a VIP, every master and worker runs its own balancer on 127.0.0.1
+    #[arg(long, conflicts_with_all = ["vip", "interface", "router_id", "forwarding"])]
+    local: bool,
     /// A control-plane node. Repeat it for each
     #[arg(long, value_name = "NAME=ADDRESS", required = true, num_args = 1.., value_delimiter = ',')]
     node: Vec<Node>,
@@ -41,25 +54,10 @@ pub struct Args {
 }
 
 pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let mut config = Config {
-        vip: OneOrMany(args.vip),
-        nodes: args.node,
-        port: args.port,
-        interface: args.interface,
-        secret: OneOrMany(vec![Secret::generate()]),
-        ..Config::default()
+    let file = match args.local {
+        true => with_local_balancers(args)?,
+        false => with_a_vip(args),
     };
-    config.vrrp.router_id = args.router_id;
-    config.backends = config.backends_from_nodes();
-    // Releases without direct forwarding refuse the key, so the relay is chosen by its absence.
-    let setting = match args.forwarding {
-        Forwarding::Direct => "forwarding: direct",
-        Forwarding::Relay => "# forwarding: direct",
-    };
-    let file = format!(
-        "{HEADER}{}\n{FORWARDING_ADVICE}{setting}\n",
-        config.to_yaml()
-    );
     let explain = |problem: &Problem| format!("{}; {}", problem.cause, problem.fix);
     match config::parse(&file, "init") {
         Ok(loaded) => {
@@ -75,6 +73,46 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     protect_redirected_output();
     print(&file)?;
     Ok(ExitCode::SUCCESS)
+}
+
+fn with_a_vip(args: Args) -> String {
+    let mut config = Config {
+        vip: OneOrMany(args.vip),
+        nodes: args.node,
+        port: args.port,
+        interface: args.interface,
+        secret: OneOrMany(vec![Secret::generate()]),
+        ..Config::default()
+    };
+    config.vrrp.router_id = args.router_id;
+    config.backends = config.backends_from_nodes();
+    // Releases without direct forwarding refuse the key, so the relay is chosen by its absence.
+    let setting = match args.forwarding {
+        Forwarding::Direct => "forwarding: direct",
+        Forwarding::Relay => "# forwarding: direct",
+    };
+    format!(
+        "{HEADER}{}\n{FORWARDING_ADVICE}{setting}\n",
+        config.to_yaml()
+    )
+}
+
+/// These balancers have nothing to tell each other, so no worker is given a secret.
+fn with_local_balancers(args: Args) -> anyhow::Result<String> {
+    let mut config = Config {
+        listen_address: Address(Ipv4Addr::LOCALHOST.into()),
+        nodes: args.node,
+        port: args.port,
+        ..Config::default()
+    };
+    config.sticky.enabled = false;
+    config.backends = config.backends_from_nodes();
+    ensure!(
+        !config.shares_port_with_backends(),
+        "a master's apiserver has port {} on 127.0.0.1 too; choose another --port",
+        config.port
+    );
+    Ok(format!("{LOCAL_HEADER}{}", config.to_yaml()))
 }
 
 fn forwarding_parser() -> impl TypedValueParser<Value = Forwarding> {

@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, ensure};
 
 use super::{Global, print};
 use crate::bootstrap::kubeadm::{CaHash, Cluster, Credentials, Master, Worker};
-use crate::config::{Address, KubernetesVersion, MAX_FILE_BYTES};
+use crate::config::{Address, Config, KubernetesVersion, MAX_FILE_BYTES};
 
 const LOCAL_CA: &str = "/etc/kubernetes/pki/ca.crt";
 
@@ -59,9 +59,21 @@ enum Role {
 
 pub(super) fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
     let config = global.load()?;
-    let cluster = Cluster::new(&config, args.kubernetes_version.clone())?;
+    let cluster = cluster(&config, args.kubernetes_version.clone())?;
     print(&render(&cluster, &args)?)?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// Also warns of what only this version's choice reveals.
+pub(super) fn cluster(
+    config: &Config,
+    version: Option<KubernetesVersion>,
+) -> anyhow::Result<Cluster<'_>> {
+    let cluster = Cluster::new(config, version)?;
+    if let Some(fault) = config.kubeadm.further_deprecation_in(cluster.version.minor) {
+        eprintln!("warning: {}; {}", fault.cause, fault.fix);
+    }
+    Ok(cluster)
 }
 
 fn render(cluster: &Cluster, args: &Args) -> anyhow::Result<String> {
@@ -115,7 +127,9 @@ fn render(cluster: &Cluster, args: &Args) -> anyhow::Result<String> {
 
 fn master<'a>(cluster: &'a Cluster, name: Option<&str>) -> anyhow::Result<&'a Master> {
     match (name, cluster.masters()) {
-        (Some(name), _) => cluster.master_named(name),
+        (Some(name), _) => cluster
+            .master_named(name)
+            .map_err(|error| anyhow!("{error}. For a worker, add --role worker")),
         (None, [only]) => Ok(only),
         (None, _) => cluster.master_among(&crate::net::local_addresses()?),
     }

@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Address, Endpoint, Host, OneOrMany};
+use super::{Address, Endpoint, ExtraVolumes, Fault, Host, OneOrMany};
 
 /// Command-line flags, named without their dashes.
 pub type Flags = BTreeMap<String, String>;
@@ -47,12 +47,35 @@ pub struct Kubeadm {
     pub etcd: Etcd,
     /// Further flags for each component. They override those that kubeha-lb sets.
     pub extra_args: ExtraArgs,
+    /// Files and directories of each master to mount in the control plane's pods.
+    pub extra_volumes: ExtraVolumes,
     /// Checks of kubeadm whose errors count as warnings, such as NumCPU.
     pub ignore_preflight_errors: OneOrMany<String>,
     /// Phases that `kubeadm init` leaves out, such as addon/kube-proxy. Needs Kubernetes 1.22.
     pub skip_phases: OneOrMany<String>,
-    /// A directory of kubeadm patches on each node. Needs Kubernetes 1.22.
+    /// A directory of kubeadm patches, which `plan` copies to each node. Needs Kubernetes 1.22.
     pub patches_directory: Option<String>,
+}
+
+impl Kubeadm {
+    /// A warning, if Kubernetes 1.`minor` deprecates the proxy mode.
+    pub fn deprecation_in(&self, minor: u16) -> Option<Fault> {
+        const IPVS_DEPRECATED: u16 = 35;
+        (self.proxy_mode == Some(ProxyMode::Ipvs) && minor >= IPVS_DEPRECATED).then(|| {
+            Fault::warning(
+                "kubeadm.proxyMode",
+                format!("kube-proxy's ipvs mode is deprecated from Kubernetes 1.{IPVS_DEPRECATED}"),
+                "set `kubeadm.proxyMode` to nftables, or to iptables before Linux 5.13",
+            )
+        })
+    }
+
+    /// The same, unless loading the config has already warned of it.
+    pub fn further_deprecation_in(&self, minor: u16) -> Option<Fault> {
+        let written = self.kubernetes_version.as_ref();
+        let has_warned = written.is_some_and(|it| self.deprecation_in(it.minor).is_some());
+        self.deprecation_in(minor).filter(|_| !has_warned)
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

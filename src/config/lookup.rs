@@ -130,11 +130,19 @@ impl Config {
         files.into_iter().filter_map(Option::as_deref).collect()
     }
 
-    /// The cluster's `controlPlaneEndpoint`. Absent if there is neither a name for it nor a VIP.
+    /// The loopback address on which each host has a balancer of its own, in place of a VIP.
+    pub fn local_balancer(&self) -> Option<IpAddr> {
+        Some(self.listen_address.0).filter(|ip| ip.is_loopback() && self.vip.is_empty())
+    }
+
+    /// The cluster's `controlPlaneEndpoint`. Absent if no address is the same for every node.
     pub fn api_endpoint(&self) -> Option<Endpoint> {
         let (host, port) = match &self.kubeadm.endpoint {
             Some(endpoint) => (endpoint.host.clone(), endpoint.port),
-            None => (Host::Ip(self.vip.first()?.ip), None),
+            None => {
+                let vip = self.vip.first().map(|vip| vip.ip);
+                (Host::Ip(vip.or(self.local_balancer())?), None)
+            }
         };
         let port = port.unwrap_or(self.port);
         Some(Endpoint { host, port })

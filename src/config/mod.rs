@@ -14,6 +14,7 @@ mod schema;
 mod shape;
 mod validate;
 mod values;
+mod volumes;
 mod write;
 
 pub use fault::Fault;
@@ -27,6 +28,7 @@ pub use validate::{MAX_SECRETS, validate};
 pub use values::{
     Address, Endpoint, Host, IdleTimeout, ListenAddress, OneOrMany, Period, Secret, Vip,
 };
+pub use volumes::{ExtraVolumes, PathType, Volume};
 
 pub const DEFAULT_PATH: &str = "/etc/kubeha-lb/config.yaml";
 pub const APISERVER_PORT: u16 = 6443;

@@ -37,6 +37,7 @@ fn on_1_11_the_first_master_has_one_document() {
         "apiServerCertSANs": [
             "172.16.170.151",
             "server01", "172.16.170.128", "server02", "172.16.170.129", "server03", "172.16.170.130",
+            "127.0.0.1",
         ],
         "controllerManagerExtraArgs": {"node-monitor-grace-period": "10s", "pod-eviction-timeout": "10s"},
         "etcd": {"local": {
@@ -108,7 +109,7 @@ kubeadm: {kubernetesVersion: 1.12.1, podSubnet: 10.1.0.0/16}",
     assert_eq!(cluster["controlPlaneEndpoint"], "10.20.13.24:8443");
     assert_eq!(
         cluster["apiServerCertSANs"],
-        json!(["10.20.13.24", "kuber24"])
+        json!(["10.20.13.24", "kuber24", "127.0.0.1"])
     );
     assert_eq!(cluster["networking"]["podSubnet"], "10.1.0.0/16");
 }
@@ -144,7 +145,7 @@ kubeadm: {kubernetesVersion: v1.14.5, podSubnet: 10.244.0.0/16, cgroupDriver: cg
         "kind": "ClusterConfiguration",
         "kubernetesVersion": "v1.14.5",
         "controlPlaneEndpoint": "192.168.2.22:6443",
-        "apiServer": {"certSANs": ["192.168.2.22", "master0", "192.168.3.42", "master1", "192.168.3.43"]},
+        "apiServer": {"certSANs": ["192.168.2.22", "master0", "192.168.3.42", "master1", "192.168.3.43", "127.0.0.1"]},
         "networking": {"podSubnet": "10.244.0.0/16", "serviceSubnet": "10.96.0.0/12"},
     });
     assert_eq!(documents[1], expected);
@@ -159,4 +160,28 @@ kubeadm: {kubernetesVersion: v1.14.5, podSubnet: 10.244.0.0/16, cgroupDriver: cg
         "192.168.2.22:6443"
     );
     assert_eq!(join["nodeRegistration"].get("ignorePreflightErrors"), None);
+}
+
+#[test]
+fn before_1_13_a_volume_is_read_only_unless_it_is_writable() {
+    let workspace = Workspace::with(
+        "kubeadm: {extraVolumes: {scheduler: [{name: a, hostPath: /a, pathType: File}]}}",
+    );
+    let volume = |access: &str, value: bool| json!([{"name": "a", "hostPath": "/a", "mountPath": "/a", access: value, "pathType": "File"}]);
+    let render = |minor: u8| {
+        let command = format!("render-kubeadm --node cp1 --kubernetes-version 1.{minor}");
+        workspace.documents(&command).pop().unwrap()
+    };
+    assert_eq!(
+        render(11)["schedulerExtraVolumes"],
+        volume("writable", true)
+    );
+    assert_eq!(
+        render(12)["schedulerExtraVolumes"],
+        volume("writable", true)
+    );
+    assert_eq!(
+        render(13)["scheduler"]["extraVolumes"],
+        volume("readOnly", false)
+    );
 }

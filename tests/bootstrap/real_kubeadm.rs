@@ -4,6 +4,7 @@ use std::os::unix::fs::{PermissionsExt, chown};
 use std::path::Path;
 
 use lab::kubernetes_program;
+use serde_json::{Value as Json, json};
 
 use super::workspace::{KEY, TOKEN, Workspace, assert_has, documents};
 
@@ -20,7 +21,7 @@ kubeadm:
   serviceSubnet: [198.19.0.0/16, 2001:db8:2::/112]
   dnsDomain: example.internal
   certSANs: [api.example.org, '*.example.net']
-  proxyMode: ipvs
+  proxyMode: iptables
   cgroupDriver: systemd
   criSocket: /run/containerd/containerd.sock
   ignorePreflightErrors: NumCPU
@@ -31,6 +32,11 @@ kubeadm:
     scheduler: {v: 2}
     etcd: {heartbeat-interval: 250}
     kubelet: {max-pods: 200}
+  extraVolumes:
+    apiServer:
+      - {name: policy, hostPath: '/etc/a b #c', mountPath: /policy, readOnly: true, pathType: File}
+    controllerManager: [{name: '123', hostPath: /var/log/a}]
+    scheduler: [{name: 'no', hostPath: /b, pathType: DirectoryOrCreate}]
 ";
 const EXTERNAL_ETCD_ON_IPV6: &str = "apiVersion: kubeha-lb/v1
 vip: 2001:db8::100
@@ -156,6 +162,7 @@ fn accepts_every_role(minor: &'static str, api: &str) {
             "Address:192.0.2.100",
             "2001:DB8:0:0:0:0:0:100",
             "DNS:cp2",
+            "Address:127.0.0.1",
             "192.0.2.12",
             "DNS:api.example.org",
         ],
@@ -181,6 +188,7 @@ fn accepts_every_role(minor: &'static str, api: &str) {
         &made("manifests/etcd.yaml"),
         &["--data-dir=/data/etcd\n", "--heartbeat-interval=250\n"],
     );
+    mounts_the_extra_volumes(&kubeadm);
 
     let ca = "etc/kubernetes/pki/ca.crt";
     let hash = format!(
@@ -218,6 +226,42 @@ fn accepts_every_role(minor: &'static str, api: &str) {
 
     moves_an_existing_cluster(&kubeadm);
     accepts_external_etcd_on_ipv6(minor);
+}
+
+fn mounts_the_extra_volumes(kubeadm: &Kubeadm) {
+    for (component, name, expected) in [
+        (
+            "apiserver",
+            "policy",
+            json!(["/etc/a b #c", "File", "/policy", true]),
+        ),
+        (
+            "controller-manager",
+            "123",
+            json!(["/var/log/a", "", "/var/log/a", null]),
+        ),
+        (
+            "scheduler",
+            "no",
+            json!(["/b", "DirectoryOrCreate", "/b", null]),
+        ),
+    ] {
+        let manifest = format!("etc/kubernetes/manifests/kube-{component}.yaml");
+        let pod = &documents(&kubeadm.workspace.read(&manifest))[0]["spec"];
+        let named = |list: &Json| {
+            let mut items = list.as_array().unwrap().iter();
+            items.find(|item| item["name"] == name).unwrap().clone()
+        };
+        let source = &named(&pod["volumes"])["hostPath"];
+        let mount = named(&pod["containers"][0]["volumeMounts"]);
+        let found = json!([
+            source["path"],
+            source["type"],
+            mount["mountPath"],
+            mount["readOnly"]
+        ]);
+        assert_eq!(found, expected);
+    }
 }
 
 /// kubeadm's own defaults stand for what it would have stored in a cluster.

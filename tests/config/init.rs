@@ -68,6 +68,19 @@ fn the_relay_is_chosen_by_leaving_the_key_out() {
 }
 
 #[test]
+fn local_balancers_listen_on_loopback_and_get_no_secret() {
+    let checked = check(init("--local --node cp1=192.0.2.11").stdout);
+    assert_eq!((checked.code, &*checked.stderr), (Some(0), ""));
+    let settings = checked.json();
+    assert_eq!(settings["listenAddress"], "127.0.0.1");
+    assert_eq!(settings["sticky"]["enabled"], false);
+    assert_eq!(
+        (&settings["vip"], &settings["secret"]),
+        (&json!([]), &json!([]))
+    );
+}
+
+#[test]
 fn each_run_has_a_fresh_secret() {
     let secret = || {
         let loaded = config::parse(&init(CLUSTER).stdout, "init").unwrap();
@@ -96,6 +109,12 @@ fn a_new_file_that_takes_the_output_becomes_private_and_a_log_does_not() {
 fn bad_arguments_print_no_config() {
     for (arguments, code, message) in [
         ("--node cp1=192.0.2.11", 2, "--vip"),
+        (&format!("{CLUSTER} --local"), 2, "cannot be used with"),
+        (
+            "--local --node cp1=192.0.2.11 --port 6443",
+            1,
+            "another --port",
+        ),
         (&format!("{CLUSTER} --forwarding nat"), 2, "direct, relay"),
         ("--vip 192.0.2.100 --node 192.0.2.11", 2, "NAME=ADDRESS"),
         (

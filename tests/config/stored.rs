@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::support::*;
 
-const SAMPLES: [&str; 4] = ["minimal", "every-key", "other-keys", "direct"];
+const SAMPLES: [&str; 5] = ["minimal", "every-key", "other-keys", "direct", "volumes"];
 
 fn assert_keeps(path: &str, now: &Value, stored: &Value) {
     match (now, stored) {

@@ -2,7 +2,7 @@
 
 use serde_json::{Value as Json, json};
 
-use crate::config::{Flags, KubernetesVersion};
+use crate::config::{Flags, KubernetesVersion, Volume};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Api {
@@ -44,5 +44,22 @@ impl Api {
             Self::Beta4 => flags.iter().map(item).collect(),
             _ => json!(flags),
         }
+    }
+
+    pub(super) fn volumes(self, volumes: &[Volume]) -> Json {
+        let item = |volume: &Volume| {
+            let (access, is_set) = match self >= Self::Beta1 {
+                true => ("readOnly", volume.read_only),
+                false => ("writable", !volume.read_only),
+            };
+            json!({
+                "name": volume.name,
+                "hostPath": volume.host_path,
+                "mountPath": volume.mount_path(),
+                access: is_set,
+                "pathType": volume.path_type,
+            })
+        };
+        volumes.iter().map(item).collect()
     }
 }

@@ -1,7 +1,7 @@
 //! The documents for each role. They are built in the shape of v1beta, from which `legacy`
 //! derives the older ones.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use anyhow::{Context, ensure};
 use ipnet::IpNet;
@@ -117,7 +117,7 @@ impl Cluster<'_> {
 
     fn cluster_configuration(&self, master: &Master, etcd_members: &[Master]) -> Json {
         let (api, kubeadm) = (self.api(), &self.config.kubeadm);
-        let args = &kubeadm.extra_args;
+        let (args, volumes) = (&kubeadm.extra_args, &kubeadm.extra_volumes);
         let delay = self.shutdown_delay().map(|delay| (SHUTDOWN_DELAY, delay));
         let needs_gate = self.is_dual_stack() && !self.since(21);
         json!({
@@ -136,9 +136,16 @@ impl Cluster<'_> {
             "apiServer": {
                 "certSANs": self.certificate_names(master),
                 "extraArgs": api.flags(&overridden(delay, &args.api_server)),
+                "extraVolumes": api.volumes(&volumes.api_server),
             },
-            "controllerManager": {"extraArgs": api.flags(&args.controller_manager)},
-            "scheduler": {"extraArgs": api.flags(&args.scheduler)},
+            "controllerManager": {
+                "extraArgs": api.flags(&args.controller_manager),
+                "extraVolumes": api.volumes(&volumes.controller_manager),
+            },
+            "scheduler": {
+                "extraArgs": api.flags(&args.scheduler),
+                "extraVolumes": api.volumes(&volumes.scheduler),
+            },
             "etcd": self.etcd(master, etcd_members),
         })
     }
@@ -248,6 +255,9 @@ impl Cluster<'_> {
             names.extend([master.name.clone(), master.apiserver.ip().to_string()]);
             names.extend(master.secondary_address.map(|ip| ip.to_string()));
         }
+        // A worker can then have a balancer of its own at any time, with no new certificates.
+        names.push(Ipv4Addr::LOCALHOST.to_string());
+        names.extend(self.config.local_balancer().map(|ip| ip.to_string()));
         let extras = self.config.kubeadm.cert_sans.iter();
         names.extend(extras.map(|name| name.trim_matches(['[', ']', '.']).to_owned()));
         distinct(names.iter().map(|name| name.to_ascii_lowercase()))

@@ -46,7 +46,9 @@ pub(super) fn founding(api: Api, mut init: Json, mut cluster: Json) -> Vec<Json>
     }
     cluster["apiServerCertSANs"] = cluster["apiServer"]["certSANs"].take();
     for component in ["apiServer", "controllerManager", "scheduler"] {
-        cluster[format!("{component}ExtraArgs")] = cluster[component].take()["extraArgs"].take();
+        let mut section = cluster[component].take();
+        cluster[format!("{component}ExtraArgs")] = section["extraArgs"].take();
+        cluster[format!("{component}ExtraVolumes")] = section["extraVolumes"].take();
     }
     if api == Api::Alpha3 {
         init["apiEndpoint"] = init["localAPIEndpoint"].take();

@@ -77,7 +77,7 @@ impl<'a> Cluster<'a> {
         let found = masters.find(|master| master.name.eq_ignore_ascii_case(name));
         found.with_context(|| {
             let masters = self.listed();
-            format!("no master is named {name}; the config has {masters}. For a worker, add --role worker")
+            format!("no master is named {name}; the config has {masters}")
         })
     }
 
@@ -92,10 +92,15 @@ impl<'a> Cluster<'a> {
         }
     }
 
-    /// What clients dial. With no VIP, that is the balancer on `master`.
+    /// What clients dial. Where the config has no such address, that is the balancer on `master`.
     pub fn endpoint(&self, master: &Master) -> Endpoint {
         let balancer = SocketAddr::new(master.apiserver.ip(), self.config.port);
         self.config.api_endpoint().unwrap_or(balancer.into())
+    }
+
+    /// The backend that is `master`'s apiserver, if the config names one by its address or name.
+    pub fn backend_of(&self, master: &Master) -> Option<&Backend> {
+        backend_of(self.config, &master.name, master.apiserver.ip())
     }
 
     /// Whether a further master is set up by `kubeadm alpha phase`, for want of a join that can.
@@ -174,10 +179,7 @@ impl<'a> Cluster<'a> {
 fn masters(config: &Config) -> anyhow::Result<Vec<Master>> {
     let of_node = |node: &Node| {
         let ip = node.address.0;
-        let by_address = |backend: &&Backend| backend.address.host == Host::Ip(ip);
-        let by_name = |backend: &&Backend| backend.name == node.name;
-        let backend = config.backends.iter().find(by_address);
-        let backend = backend.or_else(|| config.backends.iter().find(by_name));
+        let backend = backend_of(config, &node.name, ip);
         let port = backend.map_or(APISERVER_PORT, |backend| backend.address.port);
         Ok(Master {
             name: node_name(&node.name)?,
@@ -201,8 +203,14 @@ fn masters(config: &Config) -> anyhow::Result<Vec<Master>> {
         .context("kubeadm needs each master's name and IP address; list them under `nodes`")
 }
 
+fn backend_of<'a>(config: &'a Config, name: &str, ip: IpAddr) -> Option<&'a Backend> {
+    let backends = || config.backends.iter();
+    let by_address = backends().find(|backend| backend.address.host == Host::Ip(ip));
+    by_address.or_else(|| backends().find(|backend| backend.name.eq_ignore_ascii_case(name)))
+}
+
 /// The kubelet lowers a name's case, and the apiserver then wants an RFC 1123 subdomain.
-fn node_name(name: &str) -> anyhow::Result<String> {
+pub fn node_name(name: &str) -> anyhow::Result<String> {
     let is_label = |label: &str| {
         let inner = |c: char| c.is_ascii_alphanumeric() || c == '-';
         !label.is_empty() && label.chars().all(inner) && label.trim_matches('-') == label

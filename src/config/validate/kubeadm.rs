@@ -109,3 +109,17 @@ pub(super) fn flags(config: &Config, faults: &mut Vec<Fault>) {
         }
     }
 }
+
+pub(super) fn patches(config: &Config, faults: &mut Vec<Fault>) {
+    let directory = config.kubeadm.patches_directory.as_ref();
+    if directory.is_some_and(|path| !path.starts_with('/')) {
+        let cause = "kubeadm looks for this wherever it is run, and `plan` can't send it to a node";
+        let fix = "write an absolute path";
+        faults.push(Fault::warning("kubeadm.patchesDirectory", cause, fix));
+    }
+}
+
+pub(super) fn deprecations(config: &Config, faults: &mut Vec<Fault>) {
+    let version = config.kubeadm.kubernetes_version.as_ref();
+    faults.extend(version.and_then(|version| config.kubeadm.deprecation_in(version.minor)));
+}

@@ -3,6 +3,7 @@
 mod forwarding;
 mod kubeadm;
 mod network;
+mod volumes;
 
 use super::{CheckKind, Config, Fault, MIN_SECRET_LENGTH, Period, Secret};
 
@@ -32,6 +33,10 @@ pub fn validate(config: &Config) -> Vec<Fault> {
         kubeadm::names,
         kubeadm::etcd,
         kubeadm::flags,
+        kubeadm::patches,
+        kubeadm::deprecations,
+        volumes::mounts,
+        volumes::audit_files,
     ] {
         check(config, &mut faults);
     }

@@ -288,7 +288,7 @@ fn is_host_address(ip: IpAddr) -> bool {
 }
 
 /// The index of each item that equals an earlier one.
-fn repeats<T: Eq + Hash>(items: impl IntoIterator<Item = T>) -> Vec<usize> {
+pub(super) fn repeats<T: Eq + Hash>(items: impl IntoIterator<Item = T>) -> Vec<usize> {
     let mut seen = HashSet::new();
     let numbered = items.into_iter().enumerate();
     numbered
