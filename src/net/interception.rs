@@ -65,6 +65,30 @@ impl Interception {
     /// Hands connections for each of `vips` at `port` to the listener of the same family, which
     /// must be `IP_TRANSPARENT`. What earlier processes left is removed.
     pub fn install(vips: &[IpAddr], port: u16, listeners: &[SocketAddr]) -> Result<Self> {
+        let interception = Self::prepare(vips, port, listeners)?;
+        interception.ensure()?;
+        // One that stays does nothing, once its daemon has been gone for a moment.
+        for table in Self::leftovers(vips).unwrap_or_default() {
+            if table != interception.table {
+                let _ = delete(&table);
+            }
+        }
+        Ok(interception)
+    }
+
+    /// Finds out whether the kernel takes the table, without any packet meeting it.
+    pub fn try_out(vips: &[IpAddr], port: u16) -> Result<()> {
+        let listeners: Vec<SocketAddr> = vips.iter().map(|vip| (*vip, port).into()).collect();
+        let mut trial = Self::prepare(vips, port, &listeners)?;
+        trial.table.name.insert_str(0, "trial_");
+        explained(
+            trial
+                .nftables
+                .commit(trial.batch(false, false).delete_table()),
+        )
+    }
+
+    fn prepare(vips: &[IpAddr], port: u16, listeners: &[SocketAddr]) -> Result<Self> {
         let service = |vip: &IpAddr| {
             let listener = listeners.iter().find(|own| own.is_ipv4() == vip.is_ipv4());
             let missing = || io::Error::other(format!("{vip} has no listener of its family"));
@@ -80,7 +104,7 @@ impl Interception {
         let first = vips
             .first()
             .ok_or_else(|| io::Error::other("there is no VIP"));
-        let interception = Self {
+        Ok(Self {
             services: explained(vips.iter().map(service).collect())?,
             table: Table::for_service(Family::Inet, (*explained(first)?, port).into()),
             nftables: explained(Nftables::open())?,
@@ -89,15 +113,7 @@ impl Interception {
             heartbeat_port,
             heartbeat_to: (HEARTBEAT_TO, port).into(),
             installed: Mutex::default(),
-        };
-        interception.ensure()?;
-        // One that stays does nothing, once its daemon has been gone for a moment.
-        for table in Self::leftovers(vips).unwrap_or_default() {
-            if table != interception.table {
-                let _ = delete(&table);
-            }
-        }
-        Ok(interception)
+        })
     }
 
     /// Restores the table if its rules were changed, and says whether they were. Call it every
@@ -236,7 +252,8 @@ fn delete(table: &Table) -> Result<()> {
 }
 
 fn explained<T>(result: io::Result<T>) -> Result<T> {
-    let fix = "sharing the apiserver's port needs Linux 4.19 or later with the modules \
-               nft_tproxy, nft_fib_inet and nft_reject_inet; or set `port` to a free one";
+    let fix = "sharing the apiserver's port needs the modules nft_tproxy, nft_fib_inet and \
+               nft_reject_inet, and lookups in dynamic sets, as in Linux 5.3 or a late 4.19; or \
+               set `port` to a free one, such as 8443";
     (result.doing("set up the nftables table")).map_err(|error| error.advising(&UNSUPPORTED, fix))
 }

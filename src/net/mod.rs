@@ -23,7 +23,7 @@ pub mod vrrp;
 pub use error::{Error, Result, require_capabilities};
 pub use interception::Interception;
 pub use ip::{from_octets, octets};
-pub use neighbour::{NeighbourProbe, NeighbourSocket, Sighting};
+pub use neighbour::{NeighbourProbe, NeighbourSocket, OwnerProbe, Sighting};
 pub use ping::Ping;
 pub use route::{Event, Events, Link, LinkAddress, Netlink, Readiness, Route, local_addresses};
 pub use segment::{LATE_ROUNDS_MS, Segment, SegmentSender};
@@ -33,6 +33,3 @@ pub use crate::model::Mac;
 
 /// The oldest Linux, as major and minor version, that lets an IPv4 address expire.
 pub const OLDEST_KERNEL: (u32, u32) = (3, 10);
-
-/// The oldest Linux whose nftables has `tproxy`, which [`Interception`] needs.
-pub const OLDEST_KERNEL_FOR_INTERCEPTION: (u32, u32) = (4, 19);

@@ -56,6 +56,21 @@ fn a_served_certificate_that_lacks_the_vip_is_named_once() {
 }
 
 #[test]
+fn a_balancer_on_loopback_needs_its_address_in_each_certificate_and_no_proxy_setting() {
+    let cluster = Cluster::builder(1)
+        .without_apiservers()
+        .yaml("{vip: null, listenAddress: 127.0.0.1}")
+        .build();
+    let naming = |address| {
+        let pem = lab::ca().server([address]).certificate.pem();
+        let preflight = Preflight::on(&cluster).file(CERTIFICATE, &pem);
+        preflight.env("HTTPS_PROXY", "http://192.0.2.8:3128").run()
+    };
+    naming("192.0.2.11").only("error[certificate-names]", &["lacks 127.0.0.1"]);
+    naming("127.0.0.1").none();
+}
+
+#[test]
 fn with_a_dns_endpoint_the_name_must_resolve_and_the_vip_is_optional() {
     let cluster = Cluster::builder(1)
         .without_apiservers()

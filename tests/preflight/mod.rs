@@ -6,5 +6,6 @@ mod healthy;
 mod node;
 mod peers;
 mod preparation;
+mod proxy_arp;
 mod support;
 mod vrrp;

@@ -95,9 +95,26 @@ fn a_kernel_that_is_too_old() {
     };
     on("2.6.32-754.el6.x86_64").only("error[kernel]", &["needs Linux 3.10"]);
     on("3.10.0-957.el7.x86_64").none();
-    cluster.nodes[0].configure("port: 6443");
-    on("3.10.0-957.el7.x86_64").only("error[kernel]", &["needs Linux 4.19", "8443"]);
-    on("4.19.0").none();
+}
+
+#[test]
+fn sharing_the_apiservers_port_is_tried_whatever_the_kernel_calls_itself() {
+    let cluster = Cluster::builder(1).yaml("port: 6443").build();
+    let host = &cluster.nodes[0].host;
+    Preflight::on(&cluster)
+        .file("proc/sys/kernel/osrelease", "4.18.0-553.x86_64")
+        .run()
+        .none();
+    assert_eq!(host.nft("list ruleset"), "");
+
+    // The kernel refuses any change to a table that another process owns.
+    let table = "add table inet trial_kubeha_lb_192_0_2_100_6443 { flags owner; }";
+    let script = format!("(echo '{table}'; sleep infinity) | nft -i");
+    let _owner = host.spawn("sh", &["-c", &script]);
+    lab::eventually("the table is there", || !host.nft("list tables").is_empty());
+    Preflight::on(&cluster)
+        .run()
+        .only("error[kernel]", &["cannot set up the nftables table"]);
 }
 
 #[test]

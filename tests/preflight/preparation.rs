@@ -26,6 +26,61 @@ fn swap_that_is_on_or_will_return() {
 }
 
 #[test]
+fn swap_that_the_kubelet_is_told_to_allow() {
+    let cluster = balancer_only();
+    let swapping = || Preflight::on(&cluster).file("proc/swaps", SWAPS);
+    let set = |settings: &str| {
+        cluster.nodes[0].configure("kubeadm: null");
+        cluster.nodes[0].configure(&format!("kubeadm: {{{settings}}}"));
+    };
+    let flags = |text| swapping().file("etc/default/kubelet", text).run();
+    flags("KUBELET_EXTRA_ARGS=\"--fail-swap-on=false\"").none();
+    flags("#KUBELET_EXTRA_ARGS=--fail-swap-on=false").only("error[swap]", &[]);
+
+    set("extraArgs: {kubelet: {fail-swap-on: false}}");
+    swapping().run().none();
+    set("extraArgs: {kubelet: {fail-swap-on: true}}");
+    let overridden = swapping().file(KUBELET, "failSwapOn: false").run();
+    overridden.only("error[swap]", &[]);
+    for check in ["Swap", "all"] {
+        set(&format!("ignorePreflightErrors: [{check}]"));
+        swapping()
+            .run()
+            .only("warning[swap]", &["only kubeadm", "fail-swap-on"]);
+    }
+
+    set("patchesDirectory: /patches");
+    swapping().run().only("warning[swap]", &["not here yet"]);
+    let patch = |name: &str, text| swapping().file(&format!("patches/{name}"), text).run();
+    patch("kubeletconfiguration.yaml", "failSwapOn: false").none();
+    let operations = r#"[{"op": "add", "path": "/failSwapOn", "value": false}]"#;
+    patch("kubeletconfiguration0+json.json", operations).none();
+    patch("etcd.yaml", "failSwapOn: false").only("error[swap]", &[]);
+}
+
+#[test]
+fn a_volume_that_a_master_lacks() {
+    let cluster = balancer_only();
+    let mounting = |path_type: &str| {
+        let volume = format!("{{name: audit, hostPath: /etc/audit, pathType: {path_type}}}");
+        cluster.nodes[0].configure(&format!(
+            "kubeadm: {{extraVolumes: {{apiServer: [{volume}]}}}}"
+        ));
+        Preflight::on(&cluster)
+    };
+    mounting("File")
+        .run()
+        .only("error[volumes]", &["/etc/audit", "is missing"]);
+    mounting("null")
+        .run()
+        .only("warning[volumes]", &["empty directory"]);
+    mounting("DirectoryOrCreate").run().none();
+    mounting("File").file("etc/audit", "").run().none();
+    let misfit = mounting("Directory").file("etc/audit", "").run();
+    misfit.only("error[volumes]", &["`pathType`"]);
+}
+
+#[test]
 fn forwarding_is_read_from_the_kernel() {
     let cluster = balancer_only();
     let node = &cluster.nodes[0];
@@ -101,13 +156,40 @@ fn firewalld_until_its_zones_open_what_is_needed() {
     zone(r#"<zone><port port="6000-9000" protocol="tcp"/><protocol value="vrrp"/></zone>"#).none();
 }
 
+/// A script stands for `ctr`, whose own version differs from the daemon's.
+fn with_containerd<'a>(cluster: &'a Cluster, version: &str, toml: &str) -> Preflight<'a> {
+    let answer = format!("Client:\n  Version:  v2.1.0\n\nServer:\n  Version:  {version}");
+    let script = format!("#!/bin/sh\necho '{answer}'");
+    let ctr = cluster.lab.scratch().script("bin/ctr", &script);
+    Preflight::on(cluster)
+        .env("PATH", ctr.parent().unwrap().to_str().unwrap())
+        .file("run/containerd/containerd.sock", "")
+        .file("etc/containerd/config.toml", toml)
+}
+
+#[test]
+fn containerd_2_gives_the_kubelet_its_driver_whatever_the_format_of_its_config() {
+    let cluster = balancer_only();
+    let run = |version, format: u8| {
+        let toml = format!("version = {format}\nSystemdCgroup = false");
+        with_containerd(&cluster, version, &toml).run()
+    };
+    for format in [2, 3, 4] {
+        run("v2.3.0", format).none();
+    }
+    run("", 3).none();
+    run("", 4).none();
+    run("", 2).only("warning[cgroup-driver]", &["unless it is containerd 2"]);
+    cluster.nodes[0].configure("kubeadm: {kubernetesVersion: v1.30.0}");
+    run("v2.3.0", 4).only("error[cgroup-driver]", &["SystemdCgroup = true"]);
+    cluster.nodes[0].configure("kubeadm: {extraArgs: {kubelet: {cgroup-driver: cgroupfs}}}");
+    run("v2.3.0", 4).none();
+}
+
 #[test]
 fn a_cgroup_driver_that_the_runtime_does_not_use() {
     let cluster = balancer_only();
-    let containerd = |toml| {
-        let running = Preflight::on(&cluster).file("run/containerd/containerd.sock", "");
-        running.file("etc/containerd/config.toml", toml)
-    };
+    let containerd = |toml| with_containerd(&cluster, "1.7.27", toml);
     let cgroupfs = "version = 2\n# SystemdCgroup = true\n  SystemdCgroup = false";
     containerd(cgroupfs).run().only(
         "error[cgroup-driver]",
@@ -117,7 +199,6 @@ fn a_cgroup_driver_that_the_runtime_does_not_use() {
         .run()
         .only("warning[cgroup-driver]", &["containerd uses the cgroupfs"]);
     containerd("version = 2\nSystemdCgroup = true").run().none();
-    containerd("version = 3").run().none();
     containerd(cgroupfs)
         .file(KUBELET, "cgroupDriver: cgroupfs")
         .run()

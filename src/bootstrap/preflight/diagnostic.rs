@@ -41,6 +41,8 @@ pub enum Check {
     Direct,
     DirectFirewall,
     NetworkPlugin,
+    ProxyArp,
+    Volumes,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]

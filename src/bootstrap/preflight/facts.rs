@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use crate::config::{Endpoint, Node};
 use crate::health;
-use crate::net::{Advert, Link, LinkAddress, Sighting};
+use crate::net::{Advert, Link, LinkAddress, Mac, Sighting};
 use crate::peers::{Failure, Probed};
 
 pub struct Facts {
@@ -21,8 +21,8 @@ pub struct Facts {
     pub unusable_files: Vec<String>,
     pub has_short_secret_in_file: bool,
     pub daemon: Daemon,
-    /// The VIP shares its port with this host's apiserver.
-    pub intercepts: bool,
+    /// Why the kernel won't let the VIP share its port with this host's apiserver.
+    pub interception_refusal: Option<String>,
     /// Absent unless this node would forward directly.
     pub direct_trial: Option<DirectTrial>,
     pub busy_ports: Vec<BusyPort>,
@@ -88,6 +88,16 @@ pub struct Capture {
     pub adverts: BTreeMap<(IpAddr, u8), Advert>,
     /// One for each VIP and hardware address.
     pub holders: Vec<Sighting>,
+    /// Those who answer for a VIP without having it. They are not among `holders`.
+    pub proxies: Vec<Proxy>,
+}
+
+/// A router that does proxy ARP.
+pub struct Proxy {
+    pub vip: IpAddr,
+    pub mac: Mac,
+    /// Some host answered a ping or a connect to the VIP.
+    pub is_vip_alive: bool,
 }
 
 impl Capture {
@@ -142,10 +152,18 @@ pub struct HostFiles {
     pub apiserver_certificate: Option<Vec<u8>>,
     pub has_kubelet: bool,
     pub kubelet_config: serde_json::Value,
+    /// The files that give the kubelet its flags, joined.
+    pub kubelet_flags: String,
+    /// kubeadm's patches for the kubelet's config. Absent if their directory is yet to come.
+    pub kubelet_patches: Option<Vec<serde_json::Value>>,
+    /// What is at each `hostPath` of `kubeadm.extraVolumes` that exists.
+    pub volumes: BTreeMap<String, std::fs::FileType>,
     /// The minor version of Kubernetes, from the config or the local kubeadm.
     pub kubernetes: Option<u16>,
     /// Those whose socket is present, each with its config files joined.
     pub runtimes: Vec<(Runtime, String)>,
+    /// The major version of the containerd that runs, if it could be asked.
+    pub containerd: Option<u16>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -21,7 +21,7 @@ use crate::sys;
 
 /// How many hardware addresses of nodes are remembered. Past this they are asked for afresh.
 const MOST_NODE_MACS: usize = 1024;
-const BUFFER_LENGTH: usize = 256;
+pub(super) const BUFFER_LENGTH: usize = 256;
 /// ARP questions a second. With three announcements of each VIP and two questions for the gateway,
 /// that makes ten frames for one IPv4 VIP and for two.
 const QUESTIONS_WITH_ONE_VIP: usize = 5;
@@ -29,7 +29,7 @@ const QUESTIONS_WITH_MORE: usize = 2;
 
 // Offsets in an Ethernet frame.
 pub(super) const ARP_SENDER_IP: i32 = 28;
-const ARP_TARGET_IP: i32 = 38;
+pub(super) const ARP_TARGET_IP: i32 = 38;
 const IPV6_NEXT_HEADER: i32 = 20;
 const IPV6_SOURCE: i32 = 22;
 pub(super) const ICMPV6_TYPE: i32 = 54;

@@ -1,5 +1,6 @@
 //! Whether the kubelet and the container runtime will agree on a cgroup driver.
 
+use super::kubelet;
 use crate::bootstrap::preflight::facts::{HostFiles, KUBELET_CONFIG, Runtime};
 use crate::bootstrap::preflight::{Check, Diagnostic, Severity};
 use crate::config::CgroupDriver::{self, Cgroupfs, Systemd};
@@ -16,16 +17,16 @@ pub fn mismatch(config: &Config, host: &HostFiles) -> Option<Diagnostic> {
     let since = |minor| host.kubernetes.is_none_or(|version| version >= minor);
     let (runtime, settings) = runtime_in_use(config, host, since(WITHOUT_DOCKERSHIM))?;
     let tells_kubelet = match runtime {
-        Runtime::Containerd => toml_value(settings, "version") == Some("3"),
-        Runtime::Crio => true,
-        Runtime::Docker => false,
+        _ if !since(ASKS_THE_RUNTIME) => Some(false),
+        Runtime::Containerd => is_containerd_2(host, settings),
+        Runtime::Crio => Some(true),
+        Runtime::Docker => Some(false),
     };
-    if (tells_kubelet && since(ASKS_THE_RUNTIME))
-        || toml_value(settings, "disable_cgroup") == Some("true")
-    {
+    if tells_kubelet == Some(true) || toml_value(settings, "disable_cgroup") == Some("true") {
         return None;
     }
-    let running = serde_json::from_value(host.kubelet_config["cgroupDriver"].clone()).ok();
+    let running = kubelet::setting(config, host, "cgroup-driver", "cgroupDriver");
+    let running = running.and_then(|name| serde_json::from_value(name.into()).ok());
     let kubelet = match running.or(config.kubeadm.cgroup_driver) {
         Some(driver) => driver,
         None if since(SYSTEMD_BY_DEFAULT) => Systemd,
@@ -64,17 +65,34 @@ pub fn mismatch(config: &Config, host: &HostFiles) -> Option<Diagnostic> {
     );
     let (theirs, differs) = (name(theirs), theirs != kubelet);
     let or_kubelet = match running {
-        Some(_) => format!("cgroupDriver: {theirs} in {KUBELET_CONFIG}"),
+        Some(_) => {
+            format!("the kubelet's to {theirs}, in its flags, its patches or {KUBELET_CONFIG}")
+        }
         None => format!("`kubeadm.cgroupDriver: {theirs}`"),
+    };
+    let (severity, doubt) = match tells_kubelet {
+        None => (
+            Severity::Warning,
+            " unless it is containerd 2, which `ctr version` did not tell",
+        ),
+        // The runtime may have been given a config file in another place.
+        _ if settings.is_empty() => (Severity::Warning, ""),
+        _ => (Severity::Error, ""),
     };
     differs.then(|| {
         Check::CgroupDriver.diagnostic(
-            // With no config file, even the runtime's version is unknown.
-            if settings.is_empty() { Severity::Warning } else { Severity::Error },
-            format!("{program} uses the {theirs} cgroup driver and the kubelet {ours}, so pods will not stay up"),
+            severity,
+            format!("{program} uses the {theirs} cgroup driver and the kubelet {ours}, so pods will not stay up{doubt}"),
             format!("set {change} and restart {program}, or set {or_kubelet}"),
         )
     })
+}
+
+/// Only containerd 2 reads a config of version 3 or later, but it reads an older one too.
+fn is_containerd_2(host: &HostFiles, settings: &str) -> Option<bool> {
+    let format = toml_value(settings, "version").and_then(|it| it.parse::<u16>().ok());
+    let by_format = format.filter(|format| *format >= 3).map(|_| true);
+    host.containerd.map(|major| major >= 2).or(by_format)
 }
 
 fn runtime_in_use<'a>(

@@ -6,11 +6,13 @@ use super::preparation::cloud_of;
 use crate::bootstrap::preflight::facts::{Capture, Daemon, Facts, Peer, VrrpProbe, arp_switches};
 use crate::bootstrap::preflight::{Check, Diagnostic, Severity};
 use crate::config::{Config, Period};
-use crate::net::{Advert, Auth};
+use crate::net::{Advert, Auth, Mac};
 use crate::peers::{Failure, Probed};
 
 /// etcd complains of more than this.
 const MOST_SKEW_SECONDS: f64 = 1.0;
+const CHOOSE_ANOTHER: &str =
+    "choose an unused address outside any DHCP range, or take it off that host";
 const IGNORE_ARP: &str = "set net.ipv4.conf.all.arp_ignore to 1, as kube-proxy's strictARP does";
 const ALLOW_VRRP: &str = "allow IP protocol 112 between the nodes, in each host's firewall \
                           and in any security group";
@@ -77,12 +79,27 @@ fn holders(
     // A cloud's gateway answers ARP for every address, used or not.
     let severity = cloud_of(&facts.host).map_or(Severity::Error, |_| Severity::Warning);
     for stranger in strangers {
-        let mac = stranger.mac.map(|byte| format!("{byte:02x}")).join(":");
+        let mac = written(stranger.mac);
         diagnostics.push(Check::VipInUse.diagnostic(
             severity,
             format!("the VIP {vip} is in use by {mac}, which is none of the nodes"),
-            "choose an unused address outside any DHCP range, or take it off that host",
+            CHOOSE_ANOTHER,
         ));
+    }
+    let is_explained = facts.holds(vip) || capture.holders.iter().any(|it| it.vip == vip);
+    for proxy in capture.proxies.iter().filter(|it| it.vip == vip) {
+        let mac = written(proxy.mac);
+        diagnostics.push(match proxy.is_vip_alive && !is_explained {
+            true => Check::VipInUse.diagnostic(
+                severity,
+                format!("the VIP {vip} is in use by a host that answers through {mac}"),
+                CHOOSE_ANOTHER,
+            ),
+            false => Check::ProxyArp.warning(
+                format!("the router {mac} answers ARP for the VIP {vip} without having it, and may draw clients away from the holder"),
+                "switch off proxy ARP on that router, or have it route the VIP to the nodes' network",
+            ),
+        });
     }
     if facts.holds(vip) {
         if facts.daemon == Daemon::Absent {
@@ -108,6 +125,10 @@ fn holders(
             IGNORE_ARP,
         ));
     }
+}
+
+fn written(mac: Mac) -> String {
+    mac.map(|byte| format!("{byte:02x}")).join(":")
 }
 
 /// IPv6 answers only for the addresses of the interface that was asked.

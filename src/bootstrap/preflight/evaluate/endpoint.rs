@@ -81,10 +81,13 @@ fn missing_names(config: &Config, origin: &str, der: &[u8]) -> Option<Diagnostic
         name.is_ok_and(|name| verify_server_name(&certificate, &name).is_err())
     };
     let endpoint = config.api_endpoint()?.host;
-    let vips = config.vip.iter().map(|vip| Host::Ip(vip.ip));
+    let own = config
+        .vip_addresses()
+        .into_iter()
+        .chain(config.local_balancer());
     let wanted = [endpoint.clone()]
         .into_iter()
-        .chain(vips.filter(|vip| *vip != endpoint));
+        .chain(own.map(Host::Ip).filter(|host| *host != endpoint));
     let missing: Vec<String> = wanted.filter(lacks).map(|host| host.to_string()).collect();
     // The cluster's own clients dial only the endpoint.
     let severity = if lacks(&endpoint) {
@@ -96,7 +99,7 @@ fn missing_names(config: &Config, origin: &str, der: &[u8]) -> Option<Diagnostic
         Check::CertificateNames.diagnostic(
             severity,
             format!("the certificate of {origin} lacks {}, so clients that dial that will reject it", missing.join(" and ")),
-            "make a new apiserver certificate, by the commands that `kubeha-lb plan --existing` prints",
+            "make a new apiserver certificate on that master, by step 1 of `kubeha-lb plan --existing --node NAME`",
         )
     })
 }
@@ -165,6 +168,8 @@ fn exempts(entry: &str, endpoint: &Endpoint) -> bool {
         .unwrap_or(&entry);
     match &endpoint.host {
         _ if entry == "*" => true,
+        // Go never sends these to a proxy.
+        Host::Ip(ip) if ip.is_loopback() => true,
         Host::Ip(ip) => {
             pattern.trim_matches(['[', ']']).parse::<IpAddr>() == Ok(*ip)
                 || entry

@@ -4,8 +4,11 @@ mod cgroups;
 mod cluster;
 mod direct;
 mod endpoint;
+mod kubelet;
 mod node;
 mod preparation;
+mod swap;
+mod volumes;
 
 pub use direct::notes;
 

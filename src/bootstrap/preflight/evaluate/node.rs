@@ -3,7 +3,7 @@
 use crate::bootstrap::preflight::facts::{BindError, BusyPort, Daemon, Facts, ipv6_switch};
 use crate::bootstrap::preflight::{Check, Diagnostic, Severity};
 use crate::config::{Config, MIN_SECRET_LENGTH, Vip};
-use crate::net::{Link, OLDEST_KERNEL, OLDEST_KERNEL_FOR_INTERCEPTION};
+use crate::net::{Link, OLDEST_KERNEL};
 
 pub fn evaluate(config: &Config, facts: &Facts, diagnostics: &mut Vec<Diagnostic>) {
     let mut failed =
@@ -27,7 +27,10 @@ pub fn evaluate(config: &Config, facts: &Facts, diagnostics: &mut Vec<Diagnostic
         if let Err(message) = &facts.capabilities {
             failed(Check::Capabilities, message);
         }
-        diagnostics.extend(kernel(facts.intercepts, &facts.host.kernel_release));
+        if let Some(refusal) = &facts.interception_refusal {
+            failed(Check::Kernel, refusal);
+        }
+        diagnostics.extend(kernel(&facts.host.kernel_release));
     }
     if let Some(Ok(link)) = &facts.link {
         interface(config, facts, link, diagnostics);
@@ -46,26 +49,15 @@ pub fn evaluate(config: &Config, facts: &Facts, diagnostics: &mut Vec<Diagnostic
     );
 }
 
-fn kernel(intercepts: bool, release: &str) -> Option<Diagnostic> {
+fn kernel(release: &str) -> Option<Diagnostic> {
     let mut numbers = release
         .split(|c: char| !c.is_ascii_digit())
         .map(str::parse::<u32>);
     let version = (numbers.next()?.ok()?, numbers.next()?.ok()?);
-    let needs =
-        |(major, minor), what| format!("{what} needs Linux {major}.{minor}, and this is {release}");
-    if version < OLDEST_KERNEL {
-        return Some(Check::Kernel.error(needs(OLDEST_KERNEL, "a VIP"), "upgrade the kernel"));
-    }
-    // Enterprise Linux 8 calls its kernel 4.18, and has backported tproxy.
-    let can_intercept = version >= OLDEST_KERNEL_FOR_INTERCEPTION || release.contains(".el8");
-    (intercepts && !can_intercept).then(|| {
-        Check::Kernel.error(
-            needs(
-                OLDEST_KERNEL_FOR_INTERCEPTION,
-                "a VIP on the apiserver's own port",
-            ),
-            "set `port` to another, such as 8443, or upgrade the kernel",
-        )
+    let (major, minor) = OLDEST_KERNEL;
+    (version < OLDEST_KERNEL).then(|| {
+        let cause = format!("a VIP needs Linux {major}.{minor}, and this is {release}");
+        Check::Kernel.error(cause, "upgrade the kernel")
     })
 }
 

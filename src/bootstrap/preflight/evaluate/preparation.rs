@@ -1,6 +1,6 @@
 //! The host preparation that every kubeadm guide begins with.
 
-use super::cgroups;
+use super::{cgroups, swap, volumes};
 use crate::bootstrap::preflight::facts::*;
 use crate::bootstrap::preflight::{Check, Diagnostic};
 use crate::config::{Config, Host, ProxyMode};
@@ -41,48 +41,16 @@ pub fn evaluate(config: &Config, facts: &Facts, diagnostics: &mut Vec<Diagnostic
     let has_apiserver = (config.backends.iter())
         .any(|backend| matches!(backend.address.host, Host::Ip(ip) if facts.has_address(ip)));
     if has_apiserver || host.has_kubelet {
-        diagnostics.extend(swap(host));
+        diagnostics.extend(swap::evaluate(config, host));
         sysctls(config, host, diagnostics);
         diagnostics.extend(ipvs(config, host));
+        diagnostics.extend(deprecation(config, host));
         diagnostics.extend(selinux(host));
         diagnostics.extend(cgroups::mismatch(config, host));
     }
-}
-
-fn swap(host: &HostFiles) -> Option<Diagnostic> {
-    if host.kubelet_config["failSwapOn"] == false {
-        return None;
+    if has_apiserver {
+        diagnostics.extend(volumes::evaluate(config, host));
     }
-    let active = host
-        .swaps
-        .lines()
-        .nth(1)
-        .and_then(|row| row.split_whitespace().next());
-    if let Some(device) = active {
-        return Some(Check::Swap.error(
-            format!("swap is on ({device}), so the kubelet will refuse to start"),
-            "run `swapoff -a`, and remove the swap lines from /etc/fstab",
-        ));
-    }
-    let at_boot =
-        host.fstab.lines().find_map(
-            |line| match line.split_whitespace().collect::<Vec<_>>()[..] {
-                [device, _, "swap", ref rest @ ..] if !device.starts_with('#') => {
-                    let options = rest.first().unwrap_or(&"");
-                    options
-                        .split(',')
-                        .all(|it| it != "noauto")
-                        .then_some(device)
-                }
-                _ => None,
-            },
-        );
-    at_boot.map(|device| {
-        Check::Swap.warning(
-            format!("/etc/fstab turns swap on again at the next boot ({device}), and the kubelet will then refuse to start"),
-            "remove that line, or put # before it",
-        )
-    })
 }
 
 fn sysctls(config: &Config, host: &HostFiles, diagnostics: &mut Vec<Diagnostic>) {
@@ -143,6 +111,11 @@ fn ipvs(config: &Config, host: &HostFiles) -> Option<Diagnostic> {
             format!("run `modprobe -a {names}`, and list them in a file in /etc/modules-load.d"),
         )
     })
+}
+
+fn deprecation(config: &Config, host: &HostFiles) -> Option<Diagnostic> {
+    let fault = config.kubeadm.further_deprecation_in(host.kubernetes?)?;
+    Some(Check::Ipvs.warning(fault.cause, fault.fix))
 }
 
 fn selinux(host: &HostFiles) -> Option<Diagnostic> {

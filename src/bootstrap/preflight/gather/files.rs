@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
+use super::containerd;
 use crate::bootstrap::Root;
 use crate::bootstrap::kubeadm::Cluster;
 use crate::bootstrap::preflight::facts::*;
@@ -14,12 +15,19 @@ use crate::config::Config;
 use crate::net::Link;
 
 const MAX_FILE_BYTES: usize = 1 << 20;
+const CONTAINERD_SOCKET: &str = "/run/containerd/containerd.sock";
+/// kubeadm's, and then the user's on Debian and on Red Hat.
+const KUBELET_FLAGS: [&str; 3] = [
+    "/var/lib/kubelet/kubeadm-flags.env",
+    "/etc/default/kubelet",
+    "/etc/sysconfig/kubelet",
+];
 
 /// Each runtime's socket, its config file, and the directory of files that override that.
 const RUNTIMES: [(Runtime, &str, &str, Option<&str>); 3] = [
     (
         Runtime::Containerd,
-        "/run/containerd/containerd.sock",
+        CONTAINERD_SOCKET,
         "/etc/containerd/config.toml",
         Some("/etc/containerd/conf.d"),
     ),
@@ -105,7 +113,13 @@ pub fn read(config: &Config, root: &Root, link: Option<&Link>) -> HostFiles {
             .any(|path| root.join(path).exists()),
         kubelet_config: crate::yaml::parse_typed(&file(KUBELET_CONFIG)).unwrap_or_default(),
         kubernetes: (config.kubeadm.kubernetes_version.clone().or(version)).map(|it| it.minor),
+        kubelet_flags: KUBELET_FLAGS.map(file).join("\n"),
+        kubelet_patches: kubelet_patches(config, root),
+        volumes: volumes(config, root),
         runtimes: runtimes.collect(),
+        containerd: Some(root.join(CONTAINERD_SOCKET))
+            .filter(|socket| socket.exists())
+            .and_then(|socket| containerd::major_version(&socket)),
         kernel_release,
     }
 }
@@ -132,6 +146,31 @@ fn joined(directory: &Path) -> String {
     };
     let files = entries(directory).into_iter().filter(is_live);
     files.map(|path| text(&path) + "\n").collect()
+}
+
+fn kubelet_patches(config: &Config, root: &Root) -> Option<Vec<serde_json::Value>> {
+    let Some(directory) = &config.kubeadm.patches_directory else {
+        return Some(Vec::new());
+    };
+    let directory = Some(root.join(directory)).filter(|it| it.is_dir())?;
+    let is_for_kubelet = |path: &PathBuf| {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        name.starts_with("kubeletconfiguration")
+            && (name.ends_with(".yaml") || name.ends_with(".json"))
+    };
+    let files = entries(&directory).into_iter().filter(is_for_kubelet);
+    let parse = |path: PathBuf| crate::yaml::parse_typed(&text(&path)).ok();
+    Some(files.filter_map(parse).collect())
+}
+
+fn volumes(config: &Config, root: &Root) -> BTreeMap<String, fs::FileType> {
+    let lists = config.kubeadm.extra_volumes.by_component();
+    let paths = lists
+        .iter()
+        .flat_map(|(_, list)| *list)
+        .map(|it| &it.host_path);
+    let look = |path: &String| Some((path.clone(), root.join(path).metadata().ok()?.file_type()));
+    paths.filter_map(look).collect()
 }
 
 fn is_running(root: &Root, program: &str) -> bool {

@@ -1,5 +1,6 @@
 //! Listens on the VIP's link, and tests whether protocol 112 gets through.
 
+use std::collections::VecDeque;
 use std::io::Read;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
@@ -11,7 +12,7 @@ use tokio::time::{Instant, interval, sleep};
 
 use crate::bootstrap::preflight::facts::{Capture, VrrpProbe};
 use crate::config::Config;
-use crate::net::{self, Link, NeighbourSocket, Sighting, VrrpSocket};
+use crate::net::{self, Link, NeighbourProbe, NeighbourSocket, Sighting, VrrpSocket};
 
 /// Long enough to hear a router with keepalived's default interval of a second.
 const LISTENING: Duration = Duration::from_millis(1200);
@@ -28,6 +29,7 @@ pub async fn listen(config: &Config, link: &Link, source: IpAddr) -> net::Result
     let others: Vec<IpAddr> = nodes.filter(|ip| *ip != source).collect();
     let vrrp = VrrpSocket::open(link, source)?;
     let neighbours = NeighbourSocket::open(link, &config.vip_addresses(), &others)?;
+    let mut plain = plain_questions(config, link, source)?;
 
     let for_holder = LISTENING + (config.vrrp.advert_interval.0 * 3).min(LONGEST_WAIT_FOR_HOLDER);
     let started = Instant::now();
@@ -42,6 +44,10 @@ pub async fn listen(config: &Config, link: &Link, source: IpAddr) -> net::Result
                     return Ok(capture);
                 }
                 neighbours.probe()?;
+                if let Some(mut question) = plain.pop_front() {
+                    question.send();
+                    plain.push_back(question);
+                }
             }
             (sender, advert) = vrrp.recv() => {
                 if let Ok(advert) = advert && capture.adverts.len() < MOST_HEARD {
@@ -51,6 +57,20 @@ pub async fn listen(config: &Config, link: &Link, source: IpAddr) -> net::Result
             sighting = neighbours.recv() => note(&mut capture.holders, sighting),
         }
     }
+}
+
+/// ARP questions as a client asks them, which a proxy answers even if it ignores probes.
+fn plain_questions(
+    config: &Config,
+    link: &Link,
+    source: IpAddr,
+) -> net::Result<VecDeque<NeighbourProbe>> {
+    let Some(mac) = link.mac.filter(|_| source.is_ipv4()) else {
+        return Ok(VecDeque::new());
+    };
+    let vips = config.vip_addresses().into_iter().filter(IpAddr::is_ipv4);
+    vips.map(|vip| NeighbourProbe::open(vip, source, link.index, mac))
+        .collect()
 }
 
 fn note(holders: &mut Vec<Sighting>, sighting: Sighting) {

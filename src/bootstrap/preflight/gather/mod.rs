@@ -1,9 +1,11 @@
 //! Looks at the host and its network.
 
+mod containerd;
 mod direct;
 mod files;
 mod link;
 mod ports;
+mod proxy_arp;
 
 use std::net::IpAddr;
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -14,7 +16,7 @@ use super::facts::{Capture, Daemon, Facts, Peer, Server};
 use crate::bootstrap::Root;
 use crate::config::{CheckKind, Config, HealthCheck, MIN_SECRET_LENGTH, Node, Period, Secret};
 use crate::health::Prober;
-use crate::net::{self, Link, Netlink};
+use crate::net::{self, Interception, Link, Netlink};
 use crate::peers::{self, Failure};
 
 const SERVER_TIMEOUT: Period = Period::from_secs(2);
@@ -33,9 +35,12 @@ pub fn gather(
     let secrets = config.read_secrets().map_err(|error| format!("{error:#}"));
     let prober = Prober::new(&config.health_check).map_err(|error| format!("{error:#}"));
     let intercepts = config.intercepts_on(&local);
+    let capabilities = net::require_capabilities().map_err(|error| error.to_string());
+    let interception = (intercepts && capabilities.is_ok())
+        .then(|| Interception::try_out(&config.vip_addresses(), config.port));
     let mut facts = Facts {
         now: (SystemTime::now().duration_since(UNIX_EPOCH)).map_or(0, |it| it.as_secs() as i64),
-        capabilities: net::require_capabilities().map_err(|error| error.to_string()),
+        capabilities,
         unusable_files: secrets
             .clone()
             .err()
@@ -46,7 +51,7 @@ pub fn gather(
             && (secrets.iter().flatten()).any(|it| it.expose().len() < MIN_SECRET_LENGTH),
         daemon,
         busy_ports: ports::busy(config, intercepts, matches!(node, Ok(Some(_)))),
-        intercepts,
+        interception_refusal: interception.and_then(Result::err).map(|it| it.to_string()),
         direct_trial: (node.iter().flatten().next())
             .and_then(|node| direct::try_rules(config, node)),
         host: files::read(config, root, link.iter().flatten().next()),
@@ -130,7 +135,11 @@ async fn ask_network(
             .map(|it| it.ip)
     });
     let listen = async {
-        let capture = link::listen(config, link?, source?).await;
+        let (link, source) = (link?, source?);
+        let capture = match link::listen(config, link, source).await {
+            Ok(capture) => proxy_arp::set_apart(capture, link, source, config.port).await,
+            failure => failure,
+        };
         Some(capture.map_err(|error| error.to_string()))
     };
     let (capture, mut peers, servers) =
