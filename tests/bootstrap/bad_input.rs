@@ -45,6 +45,39 @@ fn a_fault_in_the_kubeadm_section_gets_its_line_and_column() {
             "etcd: {local: {dataDir: /d}, external: {endpoints: 'http://a'}}",
             "etcd is external",
         ),
+        (
+            "extraVolumes: {apiServer: [{name: a}]}",
+            "has no `hostPath`",
+        ),
+        (
+            "extraVolumes: {apiServer: [{name: A_b, hostPath: /a}]}",
+            "a volume's name",
+        ),
+        (
+            "extraVolumes: {scheduler: [{name: a, hostPath: a}]}",
+            "absolute path",
+        ),
+        (
+            "extraVolumes: {scheduler: [{name: a, hostPath: /a, mountPath: /a/../b}]}",
+            "no `..`",
+        ),
+        (
+            "extraVolumes: {scheduler: [{name: a, hostPath: /a, pathType: Folder}]}",
+            "Directory or",
+        ),
+        (
+            "extraVolumes: {scheduler: [{name: a, hostPath: /a}, {name: a, hostPath: /b}]}",
+            "two volumes are named a",
+        ),
+        (
+            "extraVolumes: {scheduler: [{name: a, hostPath: /a}, {name: b, hostPath: /a/}]}",
+            "are mounted at /a/",
+        ),
+        (
+            "{extraArgs: {apiServer: {audit-log-path: /a/log}}, \
+              extraVolumes: {apiServer: [{name: a, hostPath: /a, readOnly: true}]}}",
+            "can't write this in the volume a",
+        ),
         ("podSubnets: 10.244.0.0/16", "did you mean `podSubnet`"),
     ] {
         workspace.write(
@@ -222,4 +255,25 @@ fn the_manuals_example_renders() {
         cluster["networking"]["podSubnet"],
         "10.244.0.0/16,fd00:10:244::/56"
     );
+}
+
+#[test]
+fn ipvs_is_warned_of_once_wherever_a_version_that_deprecates_it_is_chosen() {
+    let warnings = |version: &str, command: &str| {
+        let workspace = Workspace::with(&format!("kubeadm: {{proxyMode: ipvs, {version}}}"));
+        let output = workspace.run(command);
+        assert!(output.succeeded(), "{output:#?}");
+        output.stderr.matches("ipvs mode is deprecated").count()
+    };
+    for command in ["plan", "render-kubeadm --node cp1"] {
+        assert_eq!(
+            warnings("", &format!("{command} --kubernetes-version 1.34")),
+            0
+        );
+        assert_eq!(
+            warnings("", &format!("{command} --kubernetes-version 1.35")),
+            1
+        );
+        assert_eq!(warnings("kubernetesVersion: v1.35.0", command), 1);
+    }
 }

@@ -1,4 +1,4 @@
-//! Plans for the versions that tests/cluster can't run.
+//! Plans for the versions and the cases that tests/cluster can't run.
 
 use super::workspace::{THREE_NODES, Workspace, assert_has};
 
@@ -91,6 +91,135 @@ fn every_versions_plan_is_valid_shell() {
             lab::run(workspace.command("sh").args(["-n", "-c", &plan.success()])).success();
         }
     }
+}
+
+#[test]
+fn a_replacement_leaves_before_its_successor_joins_and_a_dead_one_runs_nothing() {
+    for (options, leaver) in [("--replace cp1", "cp1"), ("--remove CP9 --add cp1", "cp9")] {
+        let parts = [
+            "1. On cp2",
+            "--endpoints https://192.0.2.12:2379,https://192.0.2.13:2379 endpoint health",
+            &format!("2. On {leaver}"),
+            "kubeha-lb uninstall\nkubeadm reset",
+            "member remove",
+            "4. On cp2, cp3",
+            "5. On cp1",
+            "--node cp1 --role join",
+            "kubeadm join",
+        ];
+        assert_in_order(&plan(&format!("1.34.0 {options}")), &parts);
+    }
+    let dead =
+        Workspace::with("").json("plan --kubernetes-version 1.34 --remove cp9 --dead --node cp3");
+    let steps = dead["steps"].as_array().unwrap().iter();
+    let nodes: Vec<String> = steps.map(|step| step["nodes"].to_string()).collect();
+    assert_eq!(
+        nodes,
+        [r#"["cp3"]"#, r#"["cp3"]"#, r#"["cp1","cp2","cp3"]"#]
+    );
+}
+
+#[test]
+fn a_removal_follows_the_configs_etcd_and_backends() {
+    let removal = |settings: &str| {
+        let workspace = Workspace::with(&format!("secret: 0123456789abcdef\n{settings}"));
+        workspace
+            .run("plan --kubernetes-version 1.34 --remove cp9")
+            .success()
+    };
+    assert_has(&removal(""), &["drain --wait -- cp9", "etcdctl"]);
+    assert!(!removal("kubeadm: {etcd: {external: {endpoints: 'https://a'}}}").contains("etcdctl"));
+    assert_has(
+        &removal("backends: [{address: 192.0.2.11}]"),
+        &["set BACKEND", "${BACKEND:?}"],
+    );
+}
+
+#[test]
+fn a_change_that_cannot_work_is_refused() {
+    let two_nodes = THREE_NODES.replace("  - {name: cp3, address: 192.0.2.13}\n", "");
+    let no_vip = THREE_NODES.replace("vip: 192.0.2.100\n", "");
+    let one_port = format!("{no_vip}listenAddress: 127.0.0.1\nport: 6443");
+    for (config, options, cause) in [
+        (THREE_NODES, "1.34 --remove cp3", "still lists cp3"),
+        (THREE_NODES, "1.34 --add cp4", "no master is named cp4"),
+        (
+            THREE_NODES,
+            "1.34 --add cp3 --node cp3",
+            "the master that joins",
+        ),
+        (THREE_NODES, "1.34 --remove a;b", "can't name a node"),
+        (THREE_NODES, "1.17 --add cp3", "needs Kubernetes 1.18"),
+        (&two_nodes, "1.34 --replace cp2 --dead", "no majority"),
+        (&no_vip, "1.34 --add cp3", "one master's address"),
+        (&one_port, "1.34", "set `port` to another"),
+    ] {
+        let refusal =
+            Workspace::of(config).refusal(&format!("plan --kubernetes-version {options}"));
+        assert_has(&refusal, &[cause]);
+    }
+}
+
+#[test]
+fn with_local_balancers_the_workers_follow_each_change() {
+    let workspace =
+        Workspace::of(&THREE_NODES.replace("vip: 192.0.2.100", "listenAddress: 127.0.0.1"));
+    let plan = |options| {
+        workspace
+            .run(&format!("plan --kubernetes-version 1.34 {options}"))
+            .success()
+    };
+    assert_in_order(
+        &plan("--existing"),
+        &[
+            "On each worker",
+            "kubeha-lb install",
+            "configmap kube-proxy",
+            "kubelet.conf",
+        ],
+    );
+    assert_in_order(
+        &plan("--replace cp1"),
+        &[
+            "kubeadm reset --force\nkubeha-lb uninstall",
+            "On cp2, cp3, each worker",
+            "kubeha-lb run",
+        ],
+    );
+}
+
+#[test]
+fn the_patches_reach_a_node_under_any_name_unless_it_has_its_own() {
+    let workspace = Workspace::with("");
+    let scratch = workspace.host.lab().scratch();
+    let directory = workspace.directory().join("it's $(touch ran) *");
+    let quoted = serde_json::to_string(&directory).unwrap();
+    workspace.write(
+        "config.yaml",
+        format!("{THREE_NODES}kubeadm: {{patchesDirectory: {quoted}}}"),
+    );
+    let plan = workspace.json("plan --kubernetes-version 1.34 --add cp3");
+    let commands = plan["steps"][2]["commands"].as_array().unwrap();
+    let send = commands.last().unwrap().as_str().unwrap();
+    // It keeps what ssh would carry, to be run once this directory stands for the other node's.
+    scratch.script(
+        "bin/ssh",
+        "#!/bin/sh\nshift; printf %s \"$*\" >command; cat >input",
+    );
+    let shell = |script: &str| lab::run(workspace.command("sh").args(["-ec", script])).success();
+    let patch = workspace.write("it's $(touch ran) */etcd.yaml", "the first master's");
+    shell(&format!("PATH=bin:$PATH; {send}"));
+
+    std::fs::write(&patch, "its own").unwrap();
+    shell("sh command <input");
+    assert_eq!(std::fs::read_to_string(&patch).unwrap(), "its own");
+    std::fs::remove_dir_all(&directory).unwrap();
+    shell("sh command <input");
+    assert_eq!(
+        std::fs::read_to_string(&patch).unwrap(),
+        "the first master's"
+    );
+    assert!(!workspace.directory().join("ran").exists());
 }
 
 #[test]

@@ -6,11 +6,24 @@ use serde_json::{Value as Json, json};
 
 use super::site::Site;
 
-const POLICY: &str = "audit/policy.json";
+const POLICY: &str = "audit/policy.yaml";
 const LOG: &str = "/var/log/audit/apiserver.log";
 
-/// The files under `/etc` that turn the log on.
-pub fn settings() -> [(&'static str, String); 2] {
+/// What the config's `kubeadm` section needs to turn the log on.
+pub fn settings() -> String {
+    format!(
+        "  extraArgs:
+    apiServer: {{audit-policy-file: /policy.yaml, audit-log-path: {LOG}}}
+  extraVolumes:
+    apiServer:
+      - {{name: policy, hostPath: /etc/{POLICY}, mountPath: /policy.yaml, readOnly: true, pathType: File}}
+      - {{name: log, hostPath: /var/log/audit, pathType: DirectoryOrCreate}}
+"
+    )
+}
+
+/// Its path under `/etc`, and its text.
+pub fn policy() -> (&'static str, String) {
     let policy = json!({
         "apiVersion": "audit.k8s.io/v1",
         "kind": "Policy",
@@ -18,22 +31,7 @@ pub fn settings() -> [(&'static str, String); 2] {
         "omitStages": ["RequestReceived", "ResponseComplete"],
         "rules": [{"level": "Metadata", "resources": [{"resources": ["pods/exec", "pods/log"]}]}],
     });
-    let add = |list, value| json!({"op": "add", "path": format!("/spec/{list}/-"), "value": value});
-    let flag = |flag: String| add("containers/0/command", json!(flag));
-    let mut patch = vec![
-        flag(format!("--audit-policy-file=/etc/{POLICY}")),
-        flag(format!("--audit-log-path={LOG}")),
-    ];
-    for (name, path) in [("policy", "/etc/audit"), ("log", "/var/log/audit")] {
-        let directory = json!({"path": path, "type": "DirectoryOrCreate"});
-        let mount = json!({"name": name, "mountPath": path});
-        patch.push(add("volumes", json!({"name": name, "hostPath": directory})));
-        patch.push(add("containers/0/volumeMounts", mount));
-    }
-    [
-        (POLICY, policy.to_string()),
-        ("patches/kube-apiserver+json.json", json!(patch).to_string()),
-    ]
+    (POLICY, policy.to_string())
 }
 
 /// The source of each request that was made with `--as user`, on any apiserver.

@@ -1,24 +1,27 @@
 //! A single master that kubeadm set up with no endpoint moves to a VIP, and gains a second.
-//! Its config chooses the relay.
+//! Its config chooses the relay. The cluster then serves the tests of later changes.
 
 use kubeha_lb::model::Forwarding;
 use lab::VIP;
 use serde_json::json;
 
 use super::site::{SERVICE_SUBNET, Site};
+use super::{local_balancers, maintenance};
 
 const TOKEN: &str = "abcdef.0123456789abcdef";
 
 #[test]
 fn a_single_master_moves_to_the_vip_and_a_second_joins_even_after_a_reset() {
-    let site = Site::new(2);
+    let mut site = Site::new(2);
     let (first, second) = (&site.masters[0], &site.masters[1]);
     start_without_kubeha_lb(&site);
 
-    let plan = site.plan(&format!(
-        "--existing --config {}",
-        site.config("--forwarding relay", "", "addon/coredns")
-    ));
+    local_balancers::preflight_misses_loopback_in_the_certificate(&site);
+
+    // Watches never end by themselves, so a drain takes all of its time.
+    let settings = "timeouts: {drain: 1s}";
+    let config = site.config("--forwarding relay", settings, "addon/coredns");
+    let plan = site.plan(&format!("--existing --config {config}"));
     let steps = plan["steps"].as_array().unwrap();
     site.run_steps(steps);
 
@@ -69,6 +72,10 @@ fn a_single_master_moves_to_the_vip_and_a_second_joins_even_after_a_reset() {
         "cp1 cp2 worker1",
     );
     site.settle_with(Forwarding::Relay);
+
+    local_balancers::the_worker_leaves_the_vip_for_a_balancer_of_its_own(&site);
+    maintenance::the_documented_upgrade_keeps_the_patches(&site);
+    maintenance::masters_are_added_replaced_and_removed(&mut site, &config);
 }
 
 fn start_without_kubeha_lb(site: &Site) {
@@ -106,7 +113,7 @@ fn start_without_kubeha_lb(site: &Site) {
     master.sh(&format!("kubeadm init --config {file} {ignored}"));
     site.worker.sh(&format!(
         "kubeadm join {}:6443 --token {TOKEN} --discovery-token-unsafe-skip-ca-verification \
-         --patches /etc/patches {ignored}",
+         --patches $SITE/patches {ignored}",
         master.address()
     ));
 }

@@ -29,8 +29,10 @@ pub fn write(path: &Path, names: &[String]) {
     add(&sleep, Path::new("sleep"));
     let tee = program("tee");
     add(&tee, Path::new("tee"));
+    let etcdctl = program("etcdctl");
+    add(&etcdctl, Path::new("etcdctl"));
     // Some builds of the control plane need the loader too.
-    let libraries = [&sleep, &tee].map(|path| Executable::read(path).unwrap().libraries);
+    let libraries = [&sleep, &tee, &etcdctl].map(|path| Executable::read(path).unwrap().libraries);
     for library in BTreeSet::from_iter(libraries.concat()) {
         add(&library, library.strip_prefix("/").unwrap());
     }

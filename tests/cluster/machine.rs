@@ -74,6 +74,15 @@ impl Machine {
         ));
     }
 
+    /// Ends it with no word to the network, and deletes its disk.
+    pub fn destroy(self) {
+        self.sh("ip link delete eth0");
+        let home = self.site.join("nodes").join(self.name());
+        drop(self);
+        // Its processes may still be writing their last lines.
+        eventually("its files are gone", || fs::remove_dir_all(&home).is_ok());
+    }
+
     pub fn name(&self) -> &str {
         self.port.name()
     }

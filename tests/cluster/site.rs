@@ -81,14 +81,11 @@ impl Site {
         fs::create_dir(directory.join("nodes")).unwrap();
         chown(directory.join("nodes"), Some(FIRST_ID), Some(FIRST_ID)).unwrap();
 
-        let master = |number| {
-            let name = format!("cp{number}");
-            let machine = Machine::boot(&lab, directory, &name, 10 + number, network);
-            machine.sh("ctr -n k8s.io images import $SITE/control-plane.tar");
-            machine
-        };
+        let masters = Vec::from_iter((1..=masters).map(|it| boot_master(&lab, it, network)));
+        // The plan must take them to the other nodes.
+        masters[0].sh("cp -R $SITE/patches /etc/");
         Self {
-            masters: (1..=masters).map(master).collect(),
+            masters,
             worker: Machine::boot(&lab, directory, WORKER, 21, Network::Own),
             client,
             version,
@@ -96,6 +93,16 @@ impl Site {
             lab,
             _turn: turn,
         }
+    }
+
+    /// Boots a bare host as master `number`. One that had this name and address is destroyed.
+    pub fn boot_master(&mut self, number: u8) {
+        let index = usize::from(number) - 1;
+        if index < self.masters.len() {
+            self.masters.remove(index).destroy();
+        }
+        let machine = boot_master(&self.lab, number, Network::Own);
+        self.masters.insert(index, machine);
     }
 
     /// Makes a file that every machine can read, and returns its path.
@@ -111,12 +118,16 @@ impl Site {
     /// A config made by `kubeha-lb init` with `options`, to which are added `settings`, and what a
     /// kubelet needs in a user namespace.
     pub fn config(&self, options: &str, settings: &str, skipped_phases: &str) -> String {
+        let options = format!("--vip {} {options}", lab::VIP);
+        self.config_from(&options, settings, skipped_phases)
+    }
+
+    /// The same, where `options` also choose between a VIP and local balancers.
+    pub fn config_from(&self, options: &str, settings: &str, skipped_phases: &str) -> String {
         let node = |master: &Machine| format!(" --node {}={}", master.name(), master.address());
         let nodes: String = self.masters.iter().map(node).collect();
-        let made = self.masters[0].sh(&format!(
-            "kubeha-lb init --vip {}{nodes} {options}",
-            lab::VIP
-        ));
+        let made = self.masters[0].sh(&format!("kubeha-lb init{nodes} {options}"));
+        let audit = audit::settings();
         let etcd_version = &self.etcd_version;
         let text = format!(
             "{made}{settings}
@@ -128,7 +139,7 @@ kubeadm:
   ignorePreflightErrors: [SystemVerification, NumCPU]
   skipPhases: [{skipped_phases}]
   patchesDirectory: /etc/patches
-"
+{audit}"
         );
         self.share("config.yaml", &text)
     }
@@ -172,9 +183,14 @@ kubeadm:
             step["title"]
         );
         for machine in self.masters.iter().chain([&self.worker]) {
-            let parcel = format!("$SITE/nodes/ssh-{}", machine.address());
             machine.sh(&format!(
-                "if [ -e {parcel}.command ]; then sh {parcel}.command <{parcel}.input; rm {parcel}.*; fi"
+                r#"for command in $SITE/nodes/ssh-{}-*.command; do
+                    [ -e "$command" ] || continue
+                    parcel=${{command%.command}}
+                    sh "$command" <"$parcel.input"
+                    rm "$parcel".*
+                done"#,
+                machine.address()
             ));
         }
     }
@@ -251,6 +267,13 @@ pub fn has_every_part_up(status: &Status, masters: usize) -> bool {
     (usable.count(), peers.count()) == (masters, masters - 1)
 }
 
+fn boot_master(lab: &Lab, number: u8, network: Network) -> Machine {
+    let name = format!("cp{number}");
+    let machine = Machine::boot(lab, lab.scratch().path(), &name, 10 + number, network);
+    machine.sh("ctr -n k8s.io images import $SITE/control-plane.tar");
+    machine
+}
+
 fn share_programs(site: &Path) {
     let bin = site.join("bin");
     fs::create_dir(&bin).unwrap();
@@ -265,6 +288,7 @@ fn share_programs(site: &Path) {
         "containerd",
         "containerd-shim-runc-v2",
         "ctr",
+        "etcdctl",
         "runc",
         "nft",
         "iptables",
@@ -310,11 +334,11 @@ fn share_settings(site: &Path, pause_image: &str) {
             format!("{CONTAINERD}sandbox_image = {pause_image:?}\ncni.bin_dir = {plugins:?}\n"),
         ),
         (
-            "patches/etcd+json.json",
+            "../patches/etcd+json.json",
             json!(["liveness", "readiness", "startup"].map(probe)).to_string(),
         ),
         (
-            "patches/kubeletconfiguration+merge.json",
+            "../patches/kubeletconfiguration+merge.json",
             kubelet.to_string(),
         ),
         ("cni/net.d/pods.conflist", network.to_string()),
@@ -327,7 +351,7 @@ fn share_settings(site: &Path, pause_image: &str) {
         ),
         ("resolv.conf", "nameserver 127.0.0.1\n".into()),
     ];
-    for (name, text) in files.into_iter().chain(audit::settings()) {
+    for (name, text) in files.into_iter().chain([audit::policy()]) {
         let path = site.join("etc").join(name);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(path, text).unwrap();

@@ -5,8 +5,8 @@ use std::path::Path;
 use anyhow::ensure;
 
 use super::{
-    EACH_WORKER, Plan, Step, USE_ADMIN_CONF, WAIT_READY, config_option, forget, install, joins,
-    kubeadm_file, quote, render, retry,
+    EACH_WORKER, Plan, Step, USE_ADMIN_CONF, WAIT_READY, config_option, forget, install,
+    install_on, joins, kubeadm_file, local, quote, render, retry,
 };
 use crate::bootstrap::kubeadm::{Cluster, Master};
 
@@ -29,12 +29,20 @@ impl Plan {
             "kubeadm {} can't add a master to a running cluster; upgrade to 1.13 or later first",
             cluster.version
         );
+        local::check_port(cluster)?;
         let endpoint = cluster.endpoint(running);
         let url = format!("https://{endpoint}");
         let mut steps = vec![
             // First, since `preflight` refuses a certificate that lacks the VIP.
             new_certificate(cluster, running, config_path),
-            install(cluster.masters(), config_path),
+            install(cluster, running, config_path),
+        ];
+        if local::is_used(cluster) {
+            let mut workers = install_on([EACH_WORKER], config_path);
+            workers.commands.push(WAIT_READY.into());
+            steps.push(workers);
+        }
+        steps.extend([
             cluster_records(cluster, running, &url),
             own_kubeconfigs(cluster, running, &url),
             Step::new(
@@ -42,8 +50,8 @@ impl Plan {
                 "Point the kubelet at the new endpoint. Its pods keep running.",
                 repoint_kubelet(&url).into(),
             ),
-        ];
-        steps.extend(joins::of_masters(cluster, running));
+        ]);
+        steps.extend(joins::of_masters(cluster, running, config_path));
         let restore = Step::new(
             &running.name,
             "If step 1 failed, put the old certificate back.",
@@ -105,7 +113,8 @@ fn new_certificate(cluster: &Cluster, running: &Master, config_path: &Path) -> S
         "for try in $(seq {CERTIFICATE_WAIT_SECONDS}); do {ask} >/dev/null 2>&1 && break; sleep 1; done"
     ));
     commands.push(ask);
-    let title = "Give the apiserver a certificate that names the VIP. The last command prints ok.";
+    let title =
+        "Give the apiserver a certificate that names the endpoint. The last command prints ok.";
     Step::new(name, title, commands)
 }
 

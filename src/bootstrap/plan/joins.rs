@@ -1,7 +1,11 @@
 //! Adding masters and workers. Their configs are written on a running master, which has the CA.
 
+use std::path::Path;
+
+use super::transfer::{require_patches, send};
 use super::{
-    EACH_WORKER, Step, USE_ADMIN_CONF, WAIT_READY, ignored_checks, kubeadm_file, quote, render,
+    EACH_WORKER, Step, USE_ADMIN_CONF, WAIT_READY, ignored_checks, kubeadm_file, local, quote,
+    render,
 };
 use crate::bootstrap::kubeadm::{Cluster, Master};
 
@@ -10,43 +14,52 @@ const PKI: &str = "/etc/kubernetes/pki";
 const NEW_TOKEN: &str = "KUBEHA_LB_TOKEN=$(kubeadm token create) && export KUBEHA_LB_TOKEN";
 const FORGET_SECRETS: &str = "unset KUBEHA_LB_TOKEN KUBEHA_LB_CERTIFICATE_KEY";
 
-pub(super) fn of_masters(cluster: &Cluster, running: &Master) -> Vec<Step> {
+pub(super) fn of_masters(cluster: &Cluster, running: &Master, config_path: &Path) -> Vec<Step> {
     let others = cluster.masters().iter().filter(|other| *other != running);
-    let steps = |master| {
-        [
-            prepare(cluster, running, master),
-            join(cluster, running, master),
-        ]
-    };
+    let steps = |master| of_master(cluster, running, master, config_path);
     others.flat_map(steps).collect()
 }
 
-pub(super) fn of_workers(cluster: &Cluster, running: &Master) -> [Step; 2] {
+pub(super) fn of_master(
+    cluster: &Cluster,
+    running: &Master,
+    master: &Master,
+    config_path: &Path,
+) -> [Step; 2] {
+    [
+        prepare(cluster, running, master),
+        join(cluster, running, master, config_path),
+    ]
+}
+
+pub(super) fn of_workers(cluster: &Cluster, running: &Master, config_path: &Path) -> [Step; 2] {
     let file = kubeadm_file("worker");
+    let join = vec![join_command(cluster, &file)];
+    let mut commands = Vec::from_iter(require_patches(cluster));
+    commands.extend([
+        USE_ADMIN_CONF.into(),
+        NEW_TOKEN.into(),
+        render(cluster, r#"--role worker --node-ip "${WORKER:?}""#, &file),
+        FORGET_SECRETS.into(),
+    ]);
+    commands.extend(send(cluster, &[file], r#""root@${WORKER:?}""#));
     [
         Step::new(
             &running.name,
             "For each worker, set WORKER to its IP address, then write and send its config.",
-            vec![
-                USE_ADMIN_CONF.into(),
-                NEW_TOKEN.into(),
-                render(cluster, r#"--role worker --node-ip "${WORKER:?}""#, &file),
-                FORGET_SECRETS.into(),
-                send(std::slice::from_ref(&file), r#""root@${WORKER:?}""#),
-            ],
+            commands,
         ),
-        Step::new(
-            EACH_WORKER,
-            "Join. Workers don't run kubeha-lb.",
-            vec![join_command(cluster, &file)],
-        ),
+        match local::is_used(cluster) {
+            true => local::join(EACH_WORKER, &join, config_path),
+            false => Step::new(EACH_WORKER, "Join. Workers don't run kubeha-lb.", join),
+        },
     ]
 }
 
 fn prepare(cluster: &Cluster, running: &Master, master: &Master) -> Step {
     let name = &master.name;
     let mut files = vec![kubeadm_file(name)];
-    let mut commands = Vec::new();
+    let mut commands = Vec::from_iter(require_patches(cluster));
     if !cluster.joins_by_phases() {
         commands.extend([USE_ADMIN_CONF.into(), NEW_TOKEN.into()]);
     }
@@ -69,15 +82,19 @@ fn prepare(cluster: &Cluster, running: &Master, master: &Master) -> Step {
     if !cluster.joins_by_phases() {
         commands.push(FORGET_SECRETS.into());
     }
-    commands.push(send(&files, &format!("root@{}", master.apiserver.ip())));
+    let login = format!("root@{}", master.apiserver.ip());
+    commands.extend(send(cluster, &files, &login));
     Step::new(&running.name, title, commands)
 }
 
-fn join(cluster: &Cluster, running: &Master, master: &Master) -> Step {
+fn join(cluster: &Cluster, running: &Master, master: &Master, config_path: &Path) -> Step {
     let mut commands = match cluster.joins_by_phases() {
         true => phases(cluster, running, master),
         false => vec![join_command(cluster, &kubeadm_file(&master.name))],
     };
+    if local::is_used(cluster) {
+        return local::join(&master.name, &commands, config_path);
+    }
     commands.push(WAIT_READY.into());
     Step::new(&master.name, "Join the control plane.", commands)
 }
@@ -136,14 +153,4 @@ fn shared_keys(cluster: &Cluster) -> Vec<String> {
     }
     files.push("/etc/kubernetes/admin.conf".into());
     files
-}
-
-/// Unlike scp, tar makes the directories and keeps the modes. `login` is a shell word.
-fn send(files: &[String], login: &str) -> String {
-    let relative = |file: &String| quote(&format!("./{}", file.trim_start_matches('/')));
-    let files: Vec<String> = files.iter().map(relative).collect();
-    format!(
-        "tar -C / -chf - {} | ssh {login} tar -C / -xpf -",
-        files.join(" ")
-    )
 }

@@ -2,11 +2,18 @@
 
 mod existing;
 mod joins;
+mod local;
+mod members;
+mod removal;
+mod transfer;
 
 use std::fmt;
 use std::path::Path;
 
 use serde::Serialize;
+
+pub use members::Change;
+pub use removal::Leaver;
 
 use super::kubeadm::{Cluster, EMPTY_MANIFESTS_CHECK, Master};
 use crate::config::{DEFAULT_PATH, Endpoint, KubernetesVersion};
@@ -14,6 +21,8 @@ use crate::config::{DEFAULT_PATH, Endpoint, KubernetesVersion};
 /// Stands where a node's name would. No name has a space.
 pub const EACH_WORKER: &str = "each worker";
 const USE_ADMIN_CONF: &str = "export KUBECONFIG=/etc/kubernetes/admin.conf";
+const NEEDS: &str = "It needs a container runtime, the kubelet,\n\
+                     kubeadm, kubectl, and copies of kubeha-lb and its config.";
 const WAIT_READY: &str = "kubeha-lb status --wait-ready";
 
 #[derive(Debug, Serialize)]
@@ -36,8 +45,16 @@ pub struct Step {
 
 impl Step {
     fn new(node: &str, title: impl Into<String>, commands: Vec<String>) -> Self {
+        Self::on_each([node], title, commands)
+    }
+
+    fn on_each<'a>(
+        nodes: impl IntoIterator<Item = &'a str>,
+        title: impl Into<String>,
+        commands: Vec<String>,
+    ) -> Self {
         Self {
-            nodes: vec![node.to_owned()],
+            nodes: nodes.into_iter().map(str::to_owned).collect(),
             title: title.into(),
             commands,
         }
@@ -46,32 +63,17 @@ impl Step {
 
 impl Plan {
     /// From bare hosts, each of which has the config at `config_path`.
-    pub fn for_new(cluster: &Cluster, config_path: &Path) -> Self {
+    pub fn for_new(cluster: &Cluster, config_path: &Path) -> anyhow::Result<Self> {
+        local::check_port(cluster)?;
         let first = cluster.first();
-        let file = kubeadm_file(&first.name);
         let mut steps = vec![
-            install(cluster.masters(), config_path),
-            Step::new(
-                &first.name,
-                "Start the cluster. The kubelet starts kubeha-lb with the control plane.",
-                vec![
-                    render(
-                        cluster,
-                        &format!("--node {} --role init", first.name),
-                        &file,
-                    ),
-                    format!(
-                        "kubeadm init --config {file}{}",
-                        ignored_checks(cluster, false)
-                    ),
-                    WAIT_READY.into(),
-                ],
-            ),
+            install(cluster, first, config_path),
+            start(cluster),
             network_add_on(cluster),
         ];
-        steps.extend(joins::of_masters(cluster, first));
-        steps.extend(joins::of_workers(cluster, first));
-        Self {
+        steps.extend(joins::of_masters(cluster, first, config_path));
+        steps.extend(joins::of_workers(cluster, first, config_path));
+        Ok(Self {
             kubernetes_version: cluster.version.clone(),
             endpoint: cluster.endpoint(first),
             steps,
@@ -79,7 +81,7 @@ impl Plan {
                 retry(cluster, "`kubeadm init` or a master's join"),
                 forget(first),
             ],
-        }
+        })
     }
 }
 
@@ -125,18 +127,39 @@ fn config_option(config_path: &Path) -> String {
     }
 }
 
-fn install(masters: &[Master], config_path: &Path) -> Step {
+/// A local balancer is installed on any other node only once that has joined.
+fn install(cluster: &Cluster, first: &Master, config_path: &Path) -> Step {
+    let masters = cluster.masters().iter();
+    let masters = masters.filter(|master| *master == first || !local::is_used(cluster));
+    install_on(masters.map(|master| &*master.name), config_path)
+}
+
+fn install_on<'a>(nodes: impl IntoIterator<Item = &'a str>, config_path: &Path) -> Step {
     let option = config_option(config_path);
-    Step {
-        nodes: masters.iter().map(|master| master.name.clone()).collect(),
-        title: "Check the host and install the static pod. It needs a container runtime, \
-                the kubelet,\nkubeadm, kubectl, and copies of kubeha-lb and its config."
-            .into(),
-        commands: vec![
+    Step::on_each(
+        nodes,
+        format!("Check the host and install the static pod. {NEEDS}"),
+        vec![
             format!("kubeha-lb preflight{option}"),
             format!("kubeha-lb install{option}"),
         ],
-    }
+    )
+}
+
+fn start(cluster: &Cluster) -> Step {
+    let name = &cluster.first().name;
+    let file = kubeadm_file(name);
+    let mut commands = Vec::from_iter(transfer::require_patches(cluster));
+    commands.extend([
+        render(cluster, &format!("--node {name} --role init"), &file),
+        format!(
+            "kubeadm init --config {file}{}",
+            ignored_checks(cluster, false)
+        ),
+        WAIT_READY.into(),
+    ]);
+    let title = "Start the cluster. The kubelet starts kubeha-lb with the control plane.";
+    Step::new(name, title, commands)
 }
 
 fn network_add_on(cluster: &Cluster) -> Step {
@@ -157,20 +180,30 @@ fn network_add_on(cluster: &Cluster) -> Step {
 }
 
 fn retry(cluster: &Cluster, what_failed: &str) -> Step {
-    let socket = cluster.cri_socket();
-    let socket = socket.map(|socket| format!(" --cri-socket {}", quote(&socket)));
+    let (advice, install) = match local::is_used(cluster) {
+        true => (
+            "Then repeat that node's steps, and for a join the one that writes its config.",
+            None,
+        ),
+        false => (
+            "`kubeadm reset` deletes kubeha-lb's manifest too, so install it again.\n\
+             Then repeat that node's steps, from the one that writes its kubeadm config.",
+            Some("kubeha-lb install".into()),
+        ),
+    };
     Step::new(
         "the node that failed",
         format!(
-            "If {what_failed} failed, `kubeha-lb preflight` and `kubeha-lb status` say why.\n\
-             `kubeadm reset` deletes kubeha-lb's manifest too, so install it again.\n\
-             Then repeat that node's steps, from the one that writes its kubeadm config."
+            "If {what_failed} failed, `kubeha-lb preflight` and `kubeha-lb status` say why.\n{advice}"
         ),
-        vec![
-            format!("kubeadm reset --force{}", socket.unwrap_or_default()),
-            "kubeha-lb install".into(),
-        ],
+        [reset(cluster)].into_iter().chain(install).collect(),
     )
+}
+
+fn reset(cluster: &Cluster) -> String {
+    let socket = cluster.cri_socket();
+    let socket = socket.map(|socket| format!(" --cri-socket {}", quote(&socket)));
+    format!("kubeadm reset --force{}", socket.unwrap_or_default())
 }
 
 /// kubeadm refuses to join under the name of a node that still counts as Ready.
