@@ -94,7 +94,7 @@ enum Command {
     Rebalance(rebalance::Args),
     /// Print a kubeadm config that points at the VIP
     RenderKubeadm(render_kubeadm::Args),
-    /// Print each node's commands for building the cluster
+    /// Print each node's commands for building the cluster, or for changing its masters
     Plan(plan::Args),
     /// Print the static pod manifest
     RenderManifest(render_manifest::Args),

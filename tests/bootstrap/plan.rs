@@ -120,6 +120,17 @@ fn a_replacement_leaves_before_its_successor_joins_and_a_dead_one_runs_nothing()
 }
 
 #[test]
+fn one_of_two_masters_leaves_etcd_before_it_is_reset() {
+    let workspace =
+        Workspace::of(&THREE_NODES.replace("  - {name: cp3, address: 192.0.2.13}\n", ""));
+    let plan = workspace.run("plan --kubernetes-version 1.34 --replace cp2");
+    assert_in_order(
+        &plan.success(),
+        &["member remove", "On cp2", "\nkubeadm reset"],
+    );
+}
+
+#[test]
 fn a_removal_follows_the_configs_etcd_and_backends() {
     let removal = |settings: &str| {
         let workspace = Workspace::with(&format!("secret: 0123456789abcdef\n{settings}"));

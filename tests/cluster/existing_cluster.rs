@@ -78,6 +78,18 @@ fn a_single_master_moves_to_the_vip_and_a_second_joins_even_after_a_reset() {
     maintenance::masters_are_added_replaced_and_removed(&mut site, &config);
 }
 
+#[test]
+#[ignore = "builds a cluster for two more cases of a plan"]
+fn a_single_master_moves_to_local_balancers_and_is_rebuilt_once_there_are_two() {
+    let site = Site::new(2);
+    start_without_kubeha_lb(&site);
+    let config = site.config_from("--local", "", "addon/coredns");
+    let plan = site.plan(&format!("--existing --config {config}"));
+    site.run_steps(plan["steps"].as_array().unwrap());
+    maintenance::rebuild_the_first_of_two(&site, &config);
+    local_balancers::uses_its_own_balancer(&site.worker);
+}
+
 fn start_without_kubeha_lb(site: &Site) {
     let (master, api) = (&site.masters[0], "kubeadm.k8s.io/v1beta4");
     let documents = [

@@ -78,7 +78,7 @@ fn write_the_workers_config(site: &Site) {
 }
 
 #[track_caller]
-fn uses_its_own_balancer(worker: &Machine) {
+pub fn uses_its_own_balancer(worker: &Machine) {
     let server = "config view -o jsonpath={.clusters[0].cluster.server}";
     assert_eq!(worker.sh(&format!("{AS_KUBELET} {server}")), SERVER);
     worker.sh(&format!("{AS_KUBELET} get node {}", worker.name()));

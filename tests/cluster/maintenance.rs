@@ -26,6 +26,40 @@ pub fn the_documented_upgrade_keeps_the_patches(site: &Site) {
     assert!(is_patched_after(&upgrade));
 }
 
+#[test]
+#[ignore = "builds a cluster for one more case of a plan"]
+fn one_of_two_masters_is_rebuilt_in_place() {
+    let site = Site::new(2);
+    let config = site.config("", "timeouts: {drain: 1s}", "addon");
+    site.run_steps(
+        site.plan(&format!("--config {config}"))["steps"]
+            .as_array()
+            .unwrap(),
+    );
+    rebuild_the_first_of_two(&site, &config);
+    site.settle_with(Forwarding::Direct);
+}
+
+pub fn rebuild_the_first_of_two(site: &Site, config: &str) {
+    let second = &site.masters[1];
+    let kubectl = "kubectl --kubeconfig /etc/kubernetes/admin.conf";
+    eventually_within(PATIENCE, "the API lists the second etcd", || {
+        let get =
+            format!("{kubectl} -n kube-system get pod etcd-cp2 -o jsonpath={{.status.phase}}");
+        second.try_sh(&get).stdout == "Running"
+    });
+    let identity = || {
+        second.sh(&format!(
+            "{kubectl} get node cp1 -o jsonpath={{.metadata.uid}}"
+        ))
+    };
+    let before = identity();
+    let plan = site.plan(&format!("--config {config} --replace cp1"));
+    site.run_steps(plan["steps"].as_array().unwrap());
+    assert_ne!(identity(), before);
+    assert_eq!(etcd_members(second), ["cp1", "cp2"]);
+}
+
 /// It starts from cp1 and cp2, which run the config at `path`.
 pub fn masters_are_added_replaced_and_removed(site: &mut Site, path: &str) {
     let text = fs::read_to_string(path).unwrap();

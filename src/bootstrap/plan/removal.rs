@@ -26,9 +26,21 @@ pub(super) fn steps(
     helper: &Master,
     staying: &[&Master],
 ) -> Vec<Step> {
+    let name = &leaver.name;
     let mut steps = vec![make_ready(cluster, leaver, helper, staying)];
-    steps.extend((!leaver.is_dead).then(|| leave(cluster, &leaver.name)));
-    steps.push(forget(cluster, &leaver.name, helper));
+    if !leaver.is_dead {
+        steps.extend(drains(cluster).then(|| drain(cluster, name)));
+        // `kubeadm reset` goes on if it can't remove its member, and one of two is no majority.
+        if cluster.has_stacked_etcd() && staying.len() == 1 {
+            let title = format!("Take {name} out of etcd while it still makes up the majority.");
+            let commands = [USE_ADMIN_CONF.into()]
+                .into_iter()
+                .chain(remove_member(name, helper));
+            steps.push(Step::new(&helper.name, title, commands.collect()));
+        }
+        steps.push(leave(cluster, name));
+    }
+    steps.push(forget(cluster, name, helper));
     steps
 }
 
@@ -55,41 +67,41 @@ fn make_ready(cluster: &Cluster, leaver: &Leaver, helper: &Master, staying: &[&M
     Step::new(&helper.name, title, commands)
 }
 
+fn drain(cluster: &Cluster, name: &str) -> Step {
+    let mut title = "Move the clients of its apiserver to the others.".to_owned();
+    let is_named_alike = |master: &Master| {
+        let backend = cluster.backend_of(master);
+        backend.is_some_and(|backend| backend.name == master.name)
+    };
+    let backend = if cluster.masters().iter().all(is_named_alike) {
+        name
+    } else {
+        title += "\nFirst set BACKEND to the name that `kubeha-lb status` gives that apiserver.";
+        r#""${BACKEND:?}""#
+    };
+    Step::new(
+        name,
+        title,
+        vec![format!("kubeha-lb drain --wait -- {backend}")],
+    )
+}
+
 fn leave(cluster: &Cluster, name: &str) -> Step {
-    let mut title = "Leave. This deletes the node's control plane and its etcd data.".to_owned();
-    let mut commands = Vec::new();
-    if drains(cluster) {
-        let is_named_alike = |master: &Master| {
-            let backend = cluster.backend_of(master);
-            backend.is_some_and(|backend| backend.name == master.name)
-        };
-        let backend = if cluster.masters().iter().all(is_named_alike) {
-            name
-        } else {
-            title += "\nFirst set BACKEND to the name that `kubeha-lb status` gives its apiserver.";
-            r#""${BACKEND:?}""#
-        };
-        commands.push(format!("kubeha-lb drain --wait -- {backend}"));
-    }
     // `uninstall` hands over a VIP. But `kubeadm reset` dials the endpoint, which may be this pod.
     let uninstall = "kubeha-lb uninstall".to_owned();
-    commands.extend(match local::is_used(cluster) {
+    let commands = match local::is_used(cluster) {
         true => [reset(cluster), uninstall],
         false => [uninstall, reset(cluster)],
-    });
-    Step::new(name, title, commands)
+    };
+    let title = "Leave. This deletes the node's control plane and its etcd data.";
+    Step::new(name, title, commands.into())
 }
 
 /// It is safe to repeat, and also covers a `kubeadm reset` that could not remove its etcd member.
 fn forget(cluster: &Cluster, name: &str, helper: &Master) -> Step {
     let mut commands = vec![USE_ADMIN_CONF.into()];
     if cluster.has_stacked_etcd() {
-        let etcdctl = etcdctl(helper, &[helper]);
-        commands.extend([
-            format!("members=$({etcdctl} member list)"),
-            format!(r#"id=$(echo "$members" | awk -F ', ' '$3 == "{name}" {{print $1}}')"#),
-            format!(r#"test -z "$id" || {etcdctl} member remove "$id""#),
-        ]);
+        commands.extend(remove_member(name, helper));
     }
     commands.extend([
         format!("kubectl delete node --ignore-not-found {name}"),
@@ -104,6 +116,15 @@ fn forget(cluster: &Cluster, name: &str, helper: &Master) -> Step {
         format!("Have the cluster forget {name}."),
         commands,
     )
+}
+
+fn remove_member(name: &str, helper: &Master) -> [String; 3] {
+    let etcdctl = etcdctl(helper, &[helper]);
+    [
+        format!("members=$({etcdctl} member list)"),
+        format!(r#"id=$(echo "$members" | awk -F ', ' '$3 == "{name}" {{print $1}}')"#),
+        format!(r#"test -z "$id" || {etcdctl} member remove "$id""#),
+    ]
 }
 
 /// Hosts seldom have etcdctl, and etcd's image does.
