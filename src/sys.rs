@@ -12,7 +12,7 @@ use tokio::io::unix::AsyncFd;
 
 /// Limits host name lookup to `/etc/hosts` and DNS, which glibc has built in. For any other
 /// source in `nsswitch.conf`, a static binary would load the host's modules, which may crash it.
-/// Call it before the first lookup.
+/// Call it before the first thread starts.
 pub fn restrict_name_lookup() {
     #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
     {
@@ -24,6 +24,18 @@ pub fn restrict_name_lookup() {
         // SAFETY: the signature is that of <nss.h>, and both arguments are static C strings.
         unsafe { __nss_configure_lookup(c"hosts".as_ptr(), c"files dns".as_ptr()) };
     }
+}
+
+/// The version of the glibc inside this binary. A dynamically linked one holds none.
+pub(crate) fn static_glibc_version() -> Option<&'static str> {
+    #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+    // SAFETY: it takes nothing, and returns a static C string.
+    let version = unsafe { std::ffi::CStr::from_ptr(libc::gnu_get_libc_version()) }
+        .to_str()
+        .ok();
+    #[cfg(not(all(target_env = "gnu", target_feature = "crt-static")))]
+    let version = None;
+    version
 }
 
 /// Returns freed heap pages to the kernel, which glibc otherwise keeps after a burst.

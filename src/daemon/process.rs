@@ -13,7 +13,6 @@ const PANIC_GRACE: Duration = Duration::from_millis(100);
 
 pub(super) fn prepare(state: Option<StateDirectory>) {
     sys::tune_allocator();
-    sys::restrict_name_lookup();
     abort_on_panic(state);
     let maximum = getrlimit(Resource::Nofile).maximum;
     // If this fails, the relay sheds clients at the lower limit and says so.

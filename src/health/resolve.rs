@@ -8,6 +8,7 @@ use tracing::{info, warn};
 
 use super::{CheckResult, Verdict};
 use crate::config::{Backend, Endpoint};
+use crate::sys;
 
 /// The time between lookups of a name. The system's resolver doesn't tell a record's lifetime.
 const REFRESH: Duration = Duration::from_secs(5);
@@ -38,11 +39,35 @@ pub(super) async fn lookup(endpoint: &Endpoint) -> Lookup {
         let reason = format!("cannot resolve {host}: {cause}; check DNS, or use an IP address");
         Box::new(CheckResult::new(Verdict::NotReady, "SOCKERR", reason))
     };
+    let obstacle = sys::static_glibc_version().and_then(missing_resolver);
+    if let (None, Some(cause)) = (endpoint.socket_addr(), obstacle) {
+        let reason = format!("cannot resolve {host}: {cause}");
+        return Err(Box::new(CheckResult::new(
+            Verdict::NotReady,
+            "SOCKERR",
+            reason,
+        )));
+    }
     let found = tokio::net::lookup_host((host.as_str(), endpoint.port)).await;
     let mut found = found.map_err(|error| failure(error.to_string()))?;
     let first = found.next().ok_or_else(|| failure("no address".into()))?;
     let others = found.take(MAX_ADDRESSES - 1).collect();
     Ok(Addresses { first, others })
+}
+
+/// Before 2.34, a static glibc loads its resolvers from the host. The pod has none, and those of
+/// another version can crash it, so such a build must not try.
+fn missing_resolver(glibc: &str) -> Option<String> {
+    let numbers: Vec<u32> = glibc
+        .split('.')
+        .map_while(|part| part.parse().ok())
+        .collect();
+    (numbers[..] < [2, 34][..]).then(|| {
+        format!(
+            "this binary holds glibc {glibc}, which has no resolver built in; use an IP address, \
+             or a kubeha-lb that was built on glibc 2.34 or later"
+        )
+    })
 }
 
 /// Keeps `latest` fresh. A failed lookup leaves known addresses in use: DNS may well depend on
@@ -68,6 +93,21 @@ pub(super) async fn follow(backend: &Backend, latest: &watch::Sender<Lookup>) ->
                 }
                 latest.send_modify(|latest| *latest = result);
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_glibc_before_2_34_is_kept_from_looking_up_names() {
+        for old in ["2.9", "2.17", "2.33.9000"] {
+            assert!(missing_resolver(old).unwrap().contains(old));
+        }
+        for new in ["2.34", "2.41.9000", "2.100", "3.0"] {
+            assert_eq!(missing_resolver(new), None);
         }
     }
 }
