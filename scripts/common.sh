@@ -6,6 +6,11 @@ PATH=$PATH:/usr/sbin:/sbin
 # What any use of the lab needs, as PROGRAM:PACKAGE.
 # shellcheck disable=SC2034
 declare -ra LAB_NEEDS=(cc:build-essential ip:iproute2 unshare:util-linux nsenter:util-linux)
+# What packaging/build needs, and what the tests in tests/packaging need.
+declare -ra PACKAGING_NEEDS=(cc:build-essential readelf:binutils jq:jq dpkg-deb:dpkg rpmbuild:rpm)
+# shellcheck disable=SC2034
+declare -ra PACKAGE_TEST_NEEDS=("${PACKAGING_NEEDS[@]}" podman:podman systemctl:systemd
+    strace:strace mount:mount)
 
 die() {
     echo "error: $*" >&2
@@ -33,9 +38,14 @@ need() {
     done
     ((${#packages[@]})) || return 0
     has apt-get || die "install these programs, then run this again: ${programs[*]}"
-    echo "Installing ${packages[*]}" >&2
+    install_packages "${packages[@]}"
+}
+
+# install_packages PACKAGE...
+install_packages() {
+    echo "Installing $*" >&2
     as_root bash -c "$(declare -f install_without_services); install_without_services \"\$@\"" \
-        bash "${packages[@]}" >&2
+        bash "$@" >&2
 }
 
 # Debian starts a daemon when it installs one, and at each boot. The tests start their own.

@@ -10,6 +10,7 @@ mod lab_itself;
 mod migration;
 mod monitoring;
 mod net;
+mod packaging;
 mod peers;
 mod preflight;
 mod rollout;
