@@ -49,7 +49,7 @@ pub fn every_master_is_given_a_broken_config(site: &Site, config: &str) {
         for (setting, cause) in [
             ("prot: 1", "unknown key"),
             ("interface: eth1", "no interface named `eth1`"),
-            ("healthCheck: {path: /raedyz}", "would leave it none"),
+            ("backends: [{address: cp1:6444}]", "would leave it none"),
             // Only the daemon finds this out, in its new pod.
             ("admin: {socket: /opt/lb/admin.sock}", "runs as before"),
         ] {
