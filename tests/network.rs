@@ -12,6 +12,7 @@ mod monitoring;
 mod net;
 mod packaging;
 mod peers;
+mod ports;
 mod preflight;
 mod rollout;
 mod upgrade;

@@ -310,3 +310,47 @@ tests:
               summary: a refused its config file, and runs the last one that worked.
               description: Run kubeha-lb check there.
       - {eval_time: 6m, alertname: KubehaReloadFailed, exp_alerts: []}
+
+  - name: a port's troubles have alerts of their own, and a drained backend has none
+    interval: 1m
+    input_series:
+      - series: kubeha_port_open{instance="a", port="http"}
+        values: 0x20
+      - series: kubeha_port_backend_up{instance="a", port="https", backend="w1"}
+        values: 0x20
+      - series: kubeha_port_backend_up{instance="a", port="https", backend="w2"}
+        values: 0x20
+      - series: kubeha_port_backend_state{instance="a", port="https", backend="w2", state="drain"}
+        values: 1x20
+      - series: kubeha_port_alarm{instance="a", port="https", kind="connection_limit"}
+        values: 1x20
+    alert_rule_test:
+      - eval_time: 16m
+        alertname: KubehaPortClosed
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, port: http}
+            exp_annotations:
+              summary: a can't serve port http.
+              description: kubeha-lb status gives the cause and the fix.
+      - eval_time: 16m
+        alertname: KubehaPortNoBackend
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a, port: https}
+            exp_annotations:
+              summary: a finds no backend ready for port https.
+              description: kubeha-lb status gives the reason.
+      - eval_time: 16m
+        alertname: KubehaPortBackendDown
+        exp_alerts:
+          - exp_labels: {severity: warning, port: https, backend: w1}
+            exp_annotations:
+              summary: Backend w1 of port https is down.
+              description: kubeha-lb status gives the reason.
+      - eval_time: 16m
+        alertname: KubehaPortAlarm
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, port: https, kind: connection_limit}
+            exp_annotations:
+              summary: a reports connection_limit for port https.
+              description: kubeha-lb status gives the cause and the fix.
+      - {eval_time: 16m, alertname: KubehaNoBackend, exp_alerts: []}

@@ -163,3 +163,41 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} reports {{ $labels.kind }}."
           description: kubeha-lb status gives the cause and the fix.
+
+  - name: kubeha-lb-ports
+    rules:
+      - alert: KubehaPortClosed
+        expr: kubeha_port_open == 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} can't serve port {{ $labels.port }}."
+          description: kubeha-lb status gives the cause and the fix.
+
+      - alert: KubehaPortNoBackend
+        expr: max by (cluster, job, instance, port) (kubeha_port_backend_up) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} finds no backend ready for port {{ $labels.port }}."
+          description: kubeha-lb status gives the reason.
+
+      - alert: KubehaPortBackendDown
+        expr: |-
+          count by (cluster, job, port, backend) (
+            kubeha_port_backend_up == 0
+            unless max without (state) (kubeha_port_backend_state{state=~"drain|maintenance"}) == 1
+          )
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "Backend {{ $labels.backend }} of port {{ $labels.port }} is down."
+          description: kubeha-lb status gives the reason.
+
+      - alert: KubehaPortAlarm
+        expr: kubeha_port_alarm == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} reports {{ $labels.kind }} for port {{ $labels.port }}."
+          description: kubeha-lb status gives the cause and the fix.

@@ -3,13 +3,10 @@
 
 use std::collections::HashMap;
 
+use super::proxy::Proxy;
 use crate::config::{Balance, Config};
 use crate::model::{AdminState, BackendStatus, Health, Status};
 use crate::text::printable;
-
-/// The frontend and the backend share a name, as those of a `listen` section do.
-pub const PROXY_NAME: &str = "kubeha-lb";
-pub const PROXY_ID: u8 = 1;
 
 const COLUMNS: &str = "pxname,svname,qcur,qmax,scur,smax,slim,stot,bin,bout,dreq,dresp,ereq,econ,\
     eresp,wretr,wredis,status,weight,act,bck,chkfail,chkdown,lastchg,downtime,qlimit,pid,iid,sid,\
@@ -38,18 +35,23 @@ impl Rows {
     };
 }
 
-pub fn render(status: &Status, config: &Config, rows: Rows) -> String {
+pub fn render(proxies: &[Proxy], rows: Rows) -> String {
     let mut text = format!("# {COLUMNS},\n");
-    if rows.frontend {
-        text += &frontend_row(status).line();
-    }
-    for (id, backend) in (1..).zip(&status.backends) {
-        if rows.servers && rows.server_id.is_none_or(|wanted| wanted == id) {
-            text += &server_row(id, backend, config).line();
+    for proxy in proxies {
+        let (status, config) = (&proxy.status, &proxy.config);
+        let line = |row: Row| row.set("pxname", &proxy.name).set("iid", proxy.id).line();
+        if rows.frontend {
+            let state = if proxy.is_open { "OPEN" } else { "STOP" };
+            text += &line(frontend_row(status).set("status", state));
         }
-    }
-    if rows.backend {
-        text += &backend_row(status, config).line();
+        for (id, backend) in (1..).zip(&status.backends) {
+            if rows.servers && rows.server_id.is_none_or(|wanted| wanted == id) {
+                text += &line(server_row(id, backend, config));
+            }
+        }
+        if rows.backend {
+            text += &line(backend_row(status, config));
+        }
     }
     text
 }
@@ -63,7 +65,6 @@ fn frontend_row(status: &Status) -> Row {
         .set("stot", frontend.connections_total)
         .set("bin", sum(status, |b| b.bytes_to_backend))
         .set("bout", sum(status, |b| b.bytes_from_backend))
-        .set("status", "OPEN")
 }
 
 fn server_row(id: usize, backend: &BackendStatus, config: &Config) -> Row {
@@ -167,10 +168,8 @@ struct Row(HashMap<&'static str, String>);
 impl Row {
     fn new(name: &str, kind: u8, id: usize) -> Self {
         Self(HashMap::new())
-            .set("pxname", PROXY_NAME)
             .set("svname", name)
             .set("pid", 1)
-            .set("iid", PROXY_ID)
             .set("sid", id)
             .set("type", kind)
             .set("mode", "tcp")

@@ -56,8 +56,12 @@ impl DaemonHandle {
         within(STATUS_TIMEOUT, shared).await
     }
 
-    pub async fn stick_table(&self) -> Result<Vec<StickEntry>, String> {
-        within(COMMAND_TIMEOUT, self.ask(Request::StickTable)).await
+    pub async fn stick_table(&self, extra: Option<u16>) -> Result<Vec<StickEntry>, String> {
+        within(
+            COMMAND_TIMEOUT,
+            self.ask(|reply| Request::StickTable(extra, reply)),
+        )
+        .await
     }
 
     pub async fn command(&self, command: Command) -> Outcome {

@@ -18,6 +18,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 use super::accept::{self, Client};
 use super::daemon_handle::DaemonHandle;
 use super::login::{self, Forms};
+use super::proxy::Proxy;
 use super::verdict::Judged;
 use super::{csv, metrics, page};
 use crate::clock::seconds_since_1970;
@@ -189,7 +190,7 @@ impl Server {
                 reply(StatusCode::OK, "application/json", json + "\n")
             }
             Route::Csv => {
-                let body = csv::render(&*status.await?, &config, csv::Rows::ALL);
+                let body = csv::render(&Proxy::all(&*status.await?, &config), csv::Rows::ALL);
                 reply(StatusCode::OK, PLAIN_TEXT, body)
             }
             Route::Page if request.method() == Method::POST => self.act(request).await?,

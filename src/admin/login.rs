@@ -66,6 +66,8 @@ impl Forms {
         let command = |name, state| {
             let backend = String::from_utf8(URL_SAFE_NO_PAD.decode(field(name)?).ok()?).ok()?;
             Some(Command::SetState {
+                // A port's name has nothing that a form would encode.
+                port: field("port").map(str::to_owned),
                 backend,
                 state,
                 force: false,

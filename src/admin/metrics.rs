@@ -13,8 +13,8 @@ use super::verdict::{Judgement, Verdict};
 use super::words::{self, BACKEND_STATES};
 use crate::clock::seconds_since_1970;
 use crate::model::{
-    AlarmKind, BackendStatus, Channel, Forwarding, ForwardingStatus, FrontendStatus, Health,
-    Histogram, PathCause, PeerStatus, Role, Status, Trouble, VipStatus,
+    Alarm, AlarmKind, BackendStatus, Channel, Forwarding, ForwardingStatus, FrontendStatus, Health,
+    Histogram, PathCause, PeerStatus, PortStatus, Role, Status, Trouble, VipStatus,
 };
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
@@ -36,9 +36,35 @@ pub fn render(status: &Status, process: &Process) -> String {
     for status in status.peers.iter().filter(|p| p.channel != Channel::Off) {
         peer(&mut families.labelled(&[("peer", &status.name)]), status);
     }
-    let families: Vec<_> = families.0.into_values().collect();
+    let families = families.0.into_values().chain(ports(&status.ports));
+    let families: Vec<_> = families.collect();
     let text = TextEncoder::new().encode_to_string(&families);
     text.expect("every family has a name and a sample")
+}
+
+/// The API's series under names of their own, so that no query about the API counts them.
+fn ports(ports: &[PortStatus]) -> impl Iterator<Item = MetricFamily> {
+    let mut families = Families::default();
+    for port in ports {
+        let mut out = families.labelled(&[("port", &port.name)]);
+        let help = "Always 1; the label is the port's number.";
+        (out.and(&[("number", &port.port.to_string())])).flag("kubeha_info", help, true);
+        out.flag(
+            "kubeha_open",
+            "Whether this node serves the port.",
+            port.error.is_none(),
+        );
+        alarms(&mut out, &AlarmKind::OF_A_PORT, &port.alarms);
+        forwarding(&mut out, &port.forwarding);
+        frontend(&mut out, &port.frontend);
+        for status in &port.backends {
+            backend(&mut out.and(&[("backend", &status.name)]), status);
+        }
+    }
+    families.0.into_iter().map(|(name, mut family)| {
+        family.set_name(name.replacen("kubeha_", "kubeha_port_", 1));
+        family
+    })
 }
 
 fn node(out: &mut Series, status: &Status) {
@@ -64,9 +90,13 @@ fn node(out: &mut Series, status: &Status) {
     out.flag("kubeha_config_reload_success", help, accepted);
     let help = "Times that a changed config was applied.";
     out.counter("kubeha_config_reloads_total", help, status.reload.reloads);
-    for kind in AlarmKind::ALL {
+    alarms(out, &AlarmKind::ALL, &status.alarms);
+}
+
+fn alarms(out: &mut Series, kinds: &[AlarmKind], alarms: &[Alarm]) {
+    for &kind in kinds {
         let help = "Whether a standing problem of this kind is present.";
-        let raised = status.alarms.iter().any(|alarm| alarm.kind == kind);
+        let raised = alarms.iter().any(|alarm| alarm.kind == kind);
         out.and(&[("kind", &words::variant(kind))])
             .flag("kubeha_alarm", help, raised);
     }

@@ -12,6 +12,7 @@ mod login;
 pub mod metrics;
 pub mod overview;
 mod page;
+mod proxy;
 pub mod verdict;
 pub mod words;
 

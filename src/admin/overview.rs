@@ -6,8 +6,8 @@ use std::net::SocketAddr;
 use super::verdict::{Holder, Judgement, Verdict};
 use super::words;
 use crate::model::{
-    AdminState, Alarm, BackendStatus, Channel, Forwarding, Health, PeerStatus, Role, Status,
-    Trouble, VipStatus,
+    AdminState, Alarm, BackendStatus, Channel, Forwarding, Health, PeerStatus, PortStatus, Role,
+    Status, Trouble, VipStatus,
 };
 
 /// A smaller difference between clocks is not worth a mention.
@@ -54,6 +54,20 @@ pub struct Overview<'a> {
     pub usable: usize,
     /// On this node and every peer that reports.
     pub connections: u64,
+    pub ports: Vec<PortSection<'a>>,
+}
+
+/// One of the `extraPorts`.
+#[derive(Debug)]
+pub struct PortSection<'a> {
+    pub port: &'a PortStatus,
+    pub tone: Tone,
+    /// How many backends are usable, or that it is closed.
+    pub state: String,
+    /// Its path, or why it is closed.
+    pub detail: String,
+    pub backends: Vec<BackendRow<'a>>,
+    pub connections: u64,
 }
 
 /// What there is to say of the path that new connections take.
@@ -96,7 +110,15 @@ impl<'a> Overview<'a> {
         let peers = status.peers.iter().map(|peer| peer_row(status, peer));
         let addresses = status.vip.iter().flat_map(|vip| &vip.addresses);
         let endpoints = addresses.map(|ip| SocketAddr::new(*ip, status.port).to_string());
-        let Judgement { verdict, summary } = Judgement::of(status, now);
+        let Judgement {
+            verdict,
+            mut summary,
+        } = Judgement::of(status, now);
+        let ports = Vec::from_iter(status.ports.iter().map(|it| port_section(status, it, now)));
+        // The verdict is the API's, but must not be all that a hurried reader sees.
+        for section in ports.iter().filter(|it| it.tone != Tone::Good) {
+            summary += &format!("; port {}: {}", section.port.name, section.state);
+        }
         Self {
             status,
             tone: match verdict {
@@ -117,7 +139,41 @@ impl<'a> Overview<'a> {
             usable: status.backends.iter().filter(|b| b.is_usable()).count(),
             connections: backends.iter().map(|row| row.connections).sum(),
             backends,
+            ports,
         }
+    }
+}
+
+fn port_section<'a>(status: &Status, port: &'a PortStatus, now: i64) -> PortSection<'a> {
+    let alone = status.for_port(port);
+    let backends = Vec::from_iter(port.backends.iter().map(|it| backend_row(&alone, it, now)));
+    let usable = port.backends.iter().filter(|it| it.is_usable()).count();
+    let mut state = format!(
+        "{usable} of {} usable",
+        words::counted(backends.len() as u64, "backend")
+    );
+    if !port.alarms.is_empty() {
+        state += &format!(", {}", words::counted(port.alarms.len() as u64, "alarm"));
+    }
+    let (state, detail) = match (&port.error, forwarding_note(&alone)) {
+        (Some(error), _) => ("closed".into(), error.clone()),
+        (None, Some(note)) => (
+            state,
+            format!("{} path, because {}", port.forwarding.path, note.reason),
+        ),
+        (None, None) => (state, "by relay".into()),
+    };
+    PortSection {
+        port,
+        tone: match usable {
+            0 => Tone::Bad,
+            _ if usable < backends.len() || !port.alarms.is_empty() => Tone::Warn,
+            _ => Tone::Good,
+        },
+        state,
+        detail,
+        connections: backends.iter().map(|row| row.connections).sum(),
+        backends,
     }
 }
 

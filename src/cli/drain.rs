@@ -12,8 +12,10 @@ use crate::admin::control::Call;
 use crate::admin::control::Client;
 use crate::admin::verdict::Holder;
 use crate::admin::words::counted;
-use crate::config::Period;
-use crate::model::{AdminState, BackendStatus, Channel, Forwarding, Health, PeerStatus, Status};
+use crate::config::{API_PORT_NAME, Period};
+use crate::model::{
+    AdminState, BackendStatus, Channel, Forwarding, Health, PeerStatus, Status, backends_meant,
+};
 use crate::text::printable;
 
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
@@ -22,6 +24,9 @@ const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
 pub struct Args {
     /// The backend's name, as `status` lists it
     backend: String,
+    /// Drains it from this port alone: `api`, or a name in `extraPorts` [default: every port]
+    #[arg(long, value_name = "NAME")]
+    port: Option<String>,
     /// Returns only when no node has a connection to it
     #[arg(long)]
     wait: bool,
@@ -37,20 +42,53 @@ pub struct Args {
 
 pub(super) fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
     let client = args.remote.client(global)?;
-    if !args.force {
-        ensure_reach(&client.status()?, &args.backend)?;
+    let port = args.port.as_deref();
+    if !args.force || port.is_some() {
+        let meant = meant(&client.status()?, port, &args.backend)?;
+        for (status, name) in meant.iter().filter(|_| !args.force) {
+            ensure_reach(status, name)?;
+        }
     }
     let done = client.command(&Call::SetState {
         backend: args.backend.clone(),
         state: AdminState::Drain,
         force: args.force,
+        port: args.port.clone(),
     })?;
     if !args.wait {
         return args.remote.report(&done);
     }
     let _ = writeln!(io::stderr(), "{done}");
-    let empty = wait_until_empty(&client, &args.backend, args.timeout)?;
+    let empty = wait_until_empty(&client, port, &args.backend, args.timeout)?;
     args.remote.report(&printable(&empty))
+}
+
+/// Each backend that the command is for, with the status of its port. An earlier release would
+/// ignore an unknown port, and act on the API.
+pub(super) fn meant(
+    status: &Status,
+    port: Option<&str>,
+    name: &str,
+) -> anyhow::Result<Vec<(Status, String)>> {
+    let others = status
+        .ports
+        .iter()
+        .map(|it| (it.name.as_str(), status.for_port(it)));
+    let mut ports = Vec::from_iter([(API_PORT_NAME, status.clone())].into_iter().chain(others));
+    let names = Vec::from_iter(ports.iter().map(|(name, _)| printable(name))).join(", ");
+    ports.retain(|(name, _)| port.is_none_or(|wanted| wanted == *name));
+    ensure!(
+        !ports.is_empty(),
+        "no port is named {}; the ports are {names}",
+        port.unwrap_or_default()
+    );
+    let pools = Vec::from_iter(ports.iter().map(|(_, status)| status.backends.as_slice()));
+    let meant = ports.iter().zip(backends_meant(name, &pools));
+    let each = meant.flat_map(|((_, status), some)| {
+        some.into_iter()
+            .map(|one| (status.clone(), one.name.clone()))
+    });
+    Ok(each.collect())
 }
 
 /// A node that is cut off would drain a backend for itself alone, and the script would go on.
@@ -72,12 +110,17 @@ fn ensure_reach(status: &Status, name: &str) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn wait_until_empty(client: &Client, backend: &str, limit: Period) -> anyhow::Result<String> {
+fn wait_until_empty(
+    client: &Client,
+    port: Option<&str>,
+    backend: &str,
+    limit: Period,
+) -> anyhow::Result<String> {
     let deadline = Instant::now() + limit.0;
     let mut next_note = Instant::now();
     loop {
         let pending = match client.status() {
-            Ok(status) => match progress(&status, backend)? {
+            Ok(status) => match progress_on_ports(&status, port, backend)? {
                 Progress::Empty(message) => return Ok(message),
                 Progress::Pending(reasons) => printable(&reasons),
             },
@@ -102,6 +145,23 @@ fn wait_until_empty(client: &Client, backend: &str, limit: Period) -> anyhow::Re
 enum Progress {
     Empty(String),
     Pending(String),
+}
+
+fn progress_on_ports(status: &Status, port: Option<&str>, name: &str) -> anyhow::Result<Progress> {
+    let mut empty = None;
+    for (alone, name) in meant(status, port, name)? {
+        match progress(&alone, &name)? {
+            Progress::Pending(reasons) if alone.port != status.port => {
+                return Ok(Progress::Pending(format!(
+                    "on port {}, {reasons}",
+                    alone.port
+                )));
+            }
+            Progress::Pending(reasons) => return Ok(Progress::Pending(reasons)),
+            done => empty = empty.or(Some(done)),
+        }
+    }
+    empty.with_context(|| format!("a reload removed {name} during the wait"))
 }
 
 /// An error means that waiting can't help.

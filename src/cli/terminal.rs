@@ -2,8 +2,9 @@
 
 use std::io::IsTerminal;
 
-use crate::admin::overview::{Overview, Tone};
+use crate::admin::overview::{BackendRow, Overview, Tone};
 use crate::admin::words;
+use crate::model::Alarm;
 use crate::text::printable;
 
 const EVENTS_SHOWN: usize = 5;
@@ -94,10 +95,7 @@ pub fn render(overview: &Overview, styler: Styler) -> String {
     if !status.alarms.is_empty() {
         text.push('\n');
     }
-    for alarm in &status.alarms {
-        text += &styler.write(Tone::Bad, &format!("ALARM {}", words::variant(alarm.kind)));
-        text += &plain(format!(": {}", alarm.message));
-    }
+    text += &alarm_lines(&status.alarms, styler);
 
     let nodes = overview.nodes.iter().map(|node| {
         let name = format!(
@@ -117,7 +115,39 @@ pub fn render(overview: &Overview, styler: Styler) -> String {
     text.push('\n');
     text += &styler.table(["NODE", "ROLE", "PRIORITY", "CONNS", "DETAIL"], nodes);
 
-    let backends = overview.backends.iter().map(|row| {
+    text.push('\n');
+    text += &backend_table(&overview.backends, styler);
+    for section in &overview.ports {
+        let port = section.port;
+        text += &format!("\nPORT {} ({}): ", printable(&port.name), port.port);
+        text += &styler.write(section.tone, &section.state);
+        text += &plain(format!("; {}", section.detail));
+        text += &alarm_lines(&port.alarms, styler);
+        if !section.backends.is_empty() {
+            text += &backend_table(&section.backends, styler);
+        }
+    }
+
+    let recent = &status.events[status.events.len().saturating_sub(EVENTS_SHOWN)..];
+    if !recent.is_empty() {
+        text += "\nRECENT EVENTS (UTC)\n";
+    }
+    for event in recent {
+        text += &plain(format!("{}  {}", words::clock(&event.time), event.message));
+    }
+    text
+}
+
+fn alarm_lines(alarms: &[Alarm], styler: Styler) -> String {
+    let line = |alarm: &Alarm| {
+        let kind = styler.write(Tone::Bad, &format!("ALARM {}", words::variant(alarm.kind)));
+        format!("{kind}: {}\n", printable(&alarm.message))
+    };
+    alarms.iter().map(line).collect()
+}
+
+fn backend_table(rows: &[BackendRow], styler: Styler) -> String {
+    let backends = rows.iter().map(|row| {
         let (name, address) = (&row.backend.name, &row.backend.address);
         let connections = row.connections.to_string();
         let cells = [
@@ -131,18 +161,8 @@ pub fn render(overview: &Overview, styler: Styler) -> String {
         ];
         (row.tone, cells.map(str::to_owned))
     });
-    text.push('\n');
     let heading = [
         "BACKEND", "STATE", "FOR", "ADDRESS", "WEIGHT", "CONNS", "DETAIL",
     ];
-    text += &styler.table(heading, backends);
-
-    let recent = &status.events[status.events.len().saturating_sub(EVENTS_SHOWN)..];
-    if !recent.is_empty() {
-        text += "\nRECENT EVENTS (UTC)\n";
-    }
-    for event in recent {
-        text += &plain(format!("{}  {}", words::clock(&event.time), event.message));
-    }
-    text
+    styler.table(heading, backends)
 }

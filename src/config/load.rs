@@ -5,7 +5,10 @@ use std::path::Path;
 use anyhow::Context;
 
 use super::problem::MAX_PROBLEMS;
-use super::{Config, Problem, Report, Secret, Vrrp, hints, redact, shape, validate};
+use super::{
+    CheckKind, Config, ExtraPort, Host, Problem, Report, Secret, Vrrp, hints, redact, shape,
+    validate,
+};
 use crate::yaml::{self, Node, Position};
 
 pub const MAX_FILE_BYTES: usize = 1 << 20;
@@ -130,10 +133,36 @@ fn build(root: &Node) -> Result<Config, Vec<Problem>> {
     for secret in &mut config.secret.0 {
         *secret = Secret::new(secret.expose().trim());
     }
-    for backend in config.backends.iter_mut().filter(|b| b.name.is_empty()) {
+    for (index, extra) in config.extra_ports.iter_mut().enumerate() {
+        fill_in(extra, &json["extraPorts"][index]);
+    }
+    let extra = config
+        .extra_ports
+        .iter_mut()
+        .flat_map(|it| &mut it.backends);
+    let backends = config.backends.iter_mut().chain(extra);
+    for backend in backends.filter(|backend| backend.name.is_empty()) {
         backend.name = backend.address.to_string();
     }
     Ok(config)
+}
+
+/// Gives a port the defaults in which it differs from the API.
+fn fill_in(extra: &mut ExtraPort, written: &serde_json::Value) {
+    for (index, backend) in extra.backends.iter_mut().enumerate() {
+        let address = written["backends"][index]["address"].as_str();
+        if address.is_some_and(|text| text.parse::<Host>().is_ok()) {
+            backend.address.port = extra.port;
+        }
+    }
+    if let Some(check) = &mut extra.health_check {
+        if written["healthCheck"]["kind"].is_null() {
+            check.kind = (check.path.as_ref()).map_or(CheckKind::Tcp, |_| CheckKind::Http);
+        }
+        if written["healthCheck"]["timeout"].is_null() {
+            check.timeout = check.timeout.min(check.interval);
+        }
+    }
 }
 
 impl Config {

@@ -72,6 +72,8 @@ impl Config {
             "there is no `vip`; set one, or set `forwarding: relay`".into()
         } else if self.nodes.is_empty() || lacks_secret {
             "direct forwarding needs the peer channel; set `nodes` and `secret`".into()
+        } else if let Some(requirement) = self.port_relay_requirement() {
+            requirement
         } else if self.timeouts.idle.0.is_some() {
             "only the relay can apply `timeouts.idle`; remove it, or set `forwarding: relay`".into()
         } else {
@@ -120,14 +122,10 @@ impl Config {
 
     /// The files that the daemon reads besides the config.
     pub fn named_files(&self) -> Vec<&Path> {
-        let check = &self.health_check;
-        let files = [
-            &self.secret_file,
-            &check.ca_file,
-            &check.cert_file,
-            &check.key_file,
-        ];
-        files.into_iter().filter_map(Option::as_deref).collect()
+        let checks = self.health_checks();
+        let of_checks = checks.flat_map(|it| [&it.ca_file, &it.cert_file, &it.key_file]);
+        let files = [&self.secret_file].into_iter().chain(of_checks);
+        files.filter_map(Option::as_deref).collect()
     }
 
     /// The loopback address on which each host has a balancer of its own, in place of a VIP.

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
-use super::{Backend, Config, Host};
+use super::{Backend, Config, Host, Service};
 
 impl Config {
     /// Resolves relative paths against the directory of the config file, so that they mean the
@@ -17,18 +17,19 @@ impl Config {
 
     /// The settings behind [`Self::named_files`].
     pub fn named_files_mut(&mut self) -> impl Iterator<Item = &mut PathBuf> {
-        let check = &mut self.health_check;
-        let files = [
-            &mut self.secret_file,
-            &mut check.ca_file,
-            &mut check.cert_file,
-            &mut check.key_file,
-        ];
-        files.into_iter().flatten()
+        let extra = self.extra_ports.iter_mut();
+        let extra = extra.filter_map(|extra| extra.health_check.as_mut());
+        let checks = [&mut self.health_check].into_iter().chain(extra);
+        let of_checks =
+            checks.flat_map(|it| [&mut it.ca_file, &mut it.cert_file, &mut it.key_file]);
+        [&mut self.secret_file]
+            .into_iter()
+            .chain(of_checks)
+            .flatten()
     }
 
     /// Whether `port` is left to an apiserver that may run on the host with the `local` addresses,
-    /// so that the VIP's connections must be intercepted.
+    /// so that the VIP's connections must be intercepted. Any program may want one of the other ports.
     pub fn intercepts_on(&self, local: &[IpAddr]) -> bool {
         let may_be_here = |backend: &Backend| match backend.address.host {
             Host::Ip(ip) => ip.is_loopback() || local.contains(&ip),
@@ -38,6 +39,6 @@ impl Config {
             .backends
             .iter()
             .filter(|it| it.address.port == self.port);
-        !self.vip.is_empty() && on_our_port.any(may_be_here)
+        !self.vip.is_empty() && (self.service != Service::Api || on_our_port.any(may_be_here))
     }
 }

@@ -7,10 +7,10 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Kubeadm;
 use super::values::{
     Address, Endpoint, IdleTimeout, ListenAddress, OneOrMany, Period, Secret, Vip,
 };
+use super::{ExtraPort, Kubeadm, Service};
 use crate::model::Forwarding;
 
 /// A peer's handshake can be tested against guesses offline, so a secret must be long.
@@ -85,6 +85,12 @@ pub struct Config {
     pub threads: Option<u16>,
     /// Evening out connections after a backend returns.
     pub rebalance: Rebalance,
+    /// More ports to balance, each with backends of its own.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    pub extra_ports: Vec<ExtraPort>,
+    #[serde(skip)]
+    pub service: Service,
     /// The election of the VIP's holder.
     pub vrrp: Vrrp,
     /// A program to run on each change of role.
@@ -121,6 +127,8 @@ impl Default for Config {
             max_queue: 4096,
             threads: None,
             rebalance: Rebalance::default(),
+            extra_ports: Vec::new(),
+            service: Service::Api,
             vrrp: Vrrp::default(),
             notify: Notify::default(),
             admin: Admin::default(),
@@ -250,7 +258,7 @@ impl Default for Sticky {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct HealthCheck {
-    /// How far a check goes: a request, a TLS handshake or a TCP connect.
+    /// How far a check goes: a request with or without TLS, a TLS handshake or a TCP connect.
     pub kind: CheckKind,
     /// The path to request. Absent: /readyz, or /healthz on servers that lack it.
     pub path: Option<String>,
@@ -270,6 +278,8 @@ pub struct HealthCheck {
     pub cert_file: Option<PathBuf>,
     /// The key of `certFile`.
     pub key_file: Option<PathBuf>,
+    #[serde(skip)]
+    pub service: Service,
 }
 
 impl Default for HealthCheck {
@@ -284,6 +294,7 @@ impl Default for HealthCheck {
             ca_file: None,
             cert_file: None,
             key_file: None,
+            service: Service::Api,
         }
     }
 }
@@ -292,6 +303,7 @@ impl Default for HealthCheck {
 #[serde(rename_all = "lowercase")]
 pub enum CheckKind {
     Https,
+    Http,
     Tls,
     Tcp,
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value as Json};
 
-use super::{Backend, Config, Secret};
+use super::{Backend, Config, ExtraPort, Secret};
 
 const SECRET_PATHS: [&str; 3] = ["/secret", "/vrrp/password", "/admin/password"];
 
@@ -12,12 +12,9 @@ impl Config {
         let mut defaults = json(&self.dependent_defaults());
         defaults["apiVersion"] = Json::Null;
         let mut file = without_defaults(json(self), &defaults);
-        if let Some(backends) = file.get_mut("backends").and_then(Json::as_array_mut) {
-            for (written, backend) in backends.iter_mut().zip(&self.backends) {
-                let mut plain = json(&Backend::new("", backend.address.clone()));
-                plain["address"] = Json::Null;
-                *written = without_defaults(written.take(), &plain);
-            }
+        shorten_backends(&mut file, &self.backends);
+        for (index, extra) in self.extra_ports.iter().enumerate() {
+            shorten_port(&mut file["extraPorts"][index], extra);
         }
         for key in ["vip", "secret"] {
             if let Some([only]) = file[key].as_array().map(Vec::as_slice) {
@@ -45,6 +42,28 @@ impl Config {
         let mut paths = Vec::new();
         collect_differences(&json(self), &json(other), "", &mut paths);
         paths
+    }
+}
+
+fn shorten_backends(parent: &mut Json, backends: &[Backend]) {
+    let written = parent.get_mut("backends").and_then(Json::as_array_mut);
+    for (written, backend) in written.into_iter().flatten().zip(backends) {
+        let mut plain = json(&Backend::new("", backend.address.clone()));
+        plain["address"] = Json::Null;
+        *written = without_defaults(written.take(), &plain);
+    }
+}
+
+fn shorten_port(written: &mut Json, extra: &ExtraPort) {
+    shorten_backends(written, &extra.backends);
+    let mut defaults = json(&Config::default());
+    // These stay, since a port's defaults for them are its own.
+    defaults["sticky"]["enabled"] = Json::Null;
+    defaults["healthCheck"]["kind"] = Json::Null;
+    for key in ["sticky", "healthCheck", "timeouts"] {
+        if let Some(section) = written.get_mut(key) {
+            *section = without_defaults(section.take(), &defaults[key]);
+        }
     }
 }
 

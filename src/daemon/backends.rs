@@ -4,9 +4,10 @@ use std::time::{Duration, Instant};
 
 use tracing::info;
 
+use super::frontend::Extra;
 use super::state::Daemon;
+use crate::logging::about_port;
 use crate::model::{Channel, Forwarding, PeerStatus, Role};
-use crate::peers::Message;
 use crate::pool::{Listing, Surroundings};
 
 /// By then the peers that are running have connected.
@@ -17,19 +18,29 @@ impl Daemon {
     pub(super) fn review_backends(&mut self) {
         let mut peers = self.channel.statuses(&self.config());
         peers.retain(|peer| peer.channel != Channel::Off);
-        self.end_stale_overrides(&peers);
-        let is_direct = self.api.direct.status().path == Forwarding::Direct;
-        let views = |peer: PeerStatus| Some((peer.address, peer.view?.backends));
-        let surroundings = Surroundings {
-            peers: peers.into_iter().filter_map(views).collect(),
-            steers: is_direct && self.role() == Some(Role::Holder),
-        };
-        self.api.pool.set_surroundings(surroundings, Instant::now());
-        self.api.troubles.log();
+        for extra in Vec::from_iter(self.frontends().map(|it| it.extra)) {
+            about_port(extra, || self.end_stale_overrides(extra, &peers));
+        }
+        let is_holder = self.role() == Some(Role::Holder);
+        self.for_each_frontend(|frontend| {
+            let views = |peer: PeerStatus| Some((peer.address, peer.view?.backends));
+            let surroundings = Surroundings {
+                peers: (frontend.share_of(&peers).into_iter())
+                    .filter_map(views)
+                    .collect(),
+                steers: is_holder && frontend.direct.status().path == Forwarding::Direct,
+            };
+            frontend.pool.set_surroundings(surroundings, Instant::now());
+            frontend.troubles.log();
+        });
     }
 
-    fn end_stale_overrides(&mut self, peers: &[PeerStatus]) {
-        let (config, pool) = (self.config(), &self.api.pool);
+    fn end_stale_overrides(&mut self, extra: Extra, peers: &[PeerStatus]) {
+        let Some(frontend) = self.frontends().find(|it| it.extra == extra) else {
+            return;
+        };
+        let (config, pool) = (frontend.config(), frontend.pool.clone());
+        let (peers, before) = (frontend.share_of(peers), pool.overrides());
         let is_settling = self.started.elapsed() < SETTLING;
         let listing = |name: &str, was_listed: bool| {
             // A master that we have removed may run on with its old file.
@@ -51,17 +62,18 @@ impl Daemon {
                 Listing::NowhereKnown
             }
         };
-        let before = self.state_file.removals.clone();
-        let ended = self.state_file.removals.review(&pool.overrides(), listing);
+        let removals = self.state_file.removals(extra);
+        let seen = removals.clone();
+        let ended = removals.review(&before, listing);
+        let has_news = *removals != seen;
         for name in &ended {
             info!("backend {name} has lost its drain state and weight, since it left the config");
             pool.end_override(name, Instant::now());
         }
         if !ended.is_empty() {
-            self.channel.broadcast(Message::Overrides(pool.overrides()));
-        }
-        if !ended.is_empty() || self.state_file.removals != before {
-            self.state_file.save(&pool.overrides());
+            self.share_overrides(extra);
+        } else if has_news {
+            self.state_file.save(extra, before);
         }
     }
 }

@@ -1,30 +1,30 @@
 //! What operators ask of the running cluster.
 
 use std::net::IpAddr;
-use std::time::{Instant, SystemTime};
+use std::time::Instant;
 
 use tokio::sync::oneshot;
-use tracing::info;
 
 use super::state::Daemon;
 use crate::election::Event;
-use crate::model::{
-    AdminState, BackendStatus, Channel, Command, Impairment, Outcome, Override, Role, TurnStage,
-    Turns,
-};
+use crate::model::{Channel, Command, Impairment, Outcome, Role, TurnStage, Turns};
 use crate::peers::Message;
-use crate::pool::Overrides;
 
 impl Daemon {
     pub(super) fn execute(&mut self, command: Command, reply: oneshot::Sender<Outcome>) {
         let outcome = match command {
             Command::SetState {
+                port,
                 backend,
                 state,
                 force,
-            } => self.set_state(&backend, state, force),
-            Command::SetWeight { backend, weight } => self.set_weight(&backend, weight),
-            Command::CloseConnections { backend } => self.close_connections(backend),
+            } => self.set_state(port.as_deref(), &backend, state, force),
+            Command::SetWeight {
+                port,
+                backend,
+                weight,
+            } => self.set_weight(&port, &backend, weight),
+            Command::CloseConnections { port, backend } => self.close_connections(&port, backend),
             Command::Rebalance => Ok(self.rebalance()),
             Command::Turn(stage) => self.queue_for_turn(stage),
             Command::StepDown { to } => match self.step_down(to) {
@@ -39,102 +39,11 @@ impl Daemon {
         let _ = reply.send(outcome);
     }
 
-    fn set_state(&mut self, backend: &str, state: AdminState, force: bool) -> Outcome {
-        let is_remembered = self.api.pool.overrides().changed_on(backend).is_some();
-        let backends = match self.backends_including(backend) {
-            Err(_) if is_remembered && state == AdminState::Enabled => {
-                self.change_override(backend, |old| Override { state, ..old });
-                return Ok(format!(
-                    "{backend} is not in this node's config, and is no longer drained {}",
-                    self.reach()
-                ));
-            }
-            backends => backends?,
-        };
-        let mut usable = backends.iter().filter(|one| one.is_usable());
-        let is_last =
-            usable.next().is_some_and(|one| one.name == backend) && usable.next().is_none();
-        if is_last && state != AdminState::Enabled && !force {
-            return Err(format!(
-                "{backend} is the last usable backend; bring another back first, \
-                 or run `kubeha-lb drain --force`"
-            ));
-        }
-        self.change_override(backend, |old| Override { state, ..old });
-        Ok(format!("{backend} {} {}", in_words(state), self.reach()))
-    }
-
-    fn set_weight(&mut self, backend: &str, weight: u16) -> Outcome {
-        self.backends_including(backend)?;
-        // Back at its configured weight, a backend follows the file again.
-        let config = self.config();
-        let is_configured = config
-            .backends
-            .iter()
-            .any(|one| one.name == backend && one.weight == weight);
-        self.change_override(backend, |old| Override {
-            weight: (!is_configured).then_some(weight),
-            ..old
-        });
-        Ok(format!("{backend} has weight {weight} {}", self.reach()))
-    }
-
-    fn change_override(&mut self, backend: &str, change: impl FnOnce(Override) -> Override) {
-        let (pool, me) = (&self.api.pool, &self.identity.name);
-        let before = pool.overrides();
-        let value = change(before.get(backend));
-        let wall_clock = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        pool.set_override(
-            backend,
-            value,
-            me,
-            wall_clock.as_millis() as u64,
-            Instant::now(),
-        );
-        self.on_overrides_changed(&before);
-    }
-
-    /// Logs what differs from `before`, stores the overrides, and gives them to the peers.
-    pub(super) fn on_overrides_changed(&self, before: &Overrides) {
-        let overrides = self.api.pool.overrides();
-        for backend in &self.config().backends {
-            let name = &backend.name;
-            let (old, new) = (before.get(name), overrides.get(name));
-            let Some(node) = overrides.changed_on(name) else {
-                continue;
-            };
-            let cause = match overrides.has_ended(name) {
-                true => "since it had left the config".to_owned(),
-                false => format!("as an operator asked on {node}"),
-            };
-            if new.state != old.state {
-                let state = in_words(new.state);
-                info!("backend {name} {state}, {cause}");
-            }
-            if new.weight != old.weight {
-                let weight = new.weight.unwrap_or(backend.weight);
-                info!("backend {name} has weight {weight}, {cause}");
-            }
-        }
-        self.state_file.save(&overrides);
-        self.channel.broadcast(Message::Overrides(overrides));
-    }
-
-    fn close_connections(&self, backend: String) -> Outcome {
-        self.backends_including(&backend)?;
-        self.api.close_connections(&backend);
-        let outcome = format!("closed the connections to {backend} {}", self.reach());
-        self.channel
-            .broadcast(Message::CloseConnections { backend });
-        Ok(outcome)
-    }
-
     fn rebalance(&self) -> String {
         self.channel.broadcast(Message::Rebalance);
-        let (surplus, rate) = (
-            self.api.pool.rebalance(Instant::now()),
-            self.config().rebalance.rate,
-        );
+        let pools = self.frontends().map(|frontend| &frontend.pool);
+        let surplus: u64 = pools.map(|pool| pool.rebalance(Instant::now())).sum();
+        let rate = self.config().rebalance.rate;
         // A backup has no counts of its own to go by, unless it forwards directly.
         let knows_counts =
             self.api.direct.has_rules() || self.role().is_none_or(|role| role == Role::Holder);
@@ -158,23 +67,8 @@ impl Daemon {
         Ok(format!("noted {}", self.reach()))
     }
 
-    fn backends_including(&self, name: &str) -> Result<Vec<BackendStatus>, String> {
-        let backends = self.api.pool.backend_statuses(Instant::now());
-        if backends.iter().any(|backend| backend.name == name) {
-            return Ok(backends);
-        }
-        let names: Vec<&str> = backends
-            .iter()
-            .map(|backend| backend.name.as_str())
-            .collect();
-        Err(format!(
-            "no backend is named {name}; the backends are {}",
-            names.join(", ")
-        ))
-    }
-
     /// Which nodes a command has reached.
-    fn reach(&self) -> String {
+    pub(super) fn reach(&self) -> String {
         let peers = self.channel.statuses(&self.config());
         let missing = peers.iter().filter(|peer| peer.channel != Channel::Up);
         let names: Vec<&str> = missing.map(|peer| peer.name.as_str()).collect();
@@ -250,13 +144,5 @@ impl Daemon {
             self.step_downs
                 .on_standing(standing, &self.identity.name, holder.as_deref());
         }
-    }
-}
-
-fn in_words(state: AdminState) -> &'static str {
-    match state {
-        AdminState::Enabled => "is back in service",
-        AdminState::Drain => "is draining",
-        AdminState::Maintenance => "is in maintenance",
     }
 }

@@ -89,7 +89,9 @@ pub(super) fn read(path: &Path, named: &[PathBuf]) -> Reading {
 
 /// Fails unless all can be used. Returns the secrets.
 pub(super) fn read_named_files(config: &Config) -> anyhow::Result<Vec<Secret>> {
-    Prober::new(&config.health_check)?;
+    for check in config.health_checks() {
+        Prober::new(check)?;
+    }
     config.read_secrets()
 }
 

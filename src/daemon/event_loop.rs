@@ -1,7 +1,7 @@
 //! The main loop, which carries news between the parts.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use tokio::sync::mpsc;
 use tokio::time::{MissedTickBehavior, interval, sleep_until};
@@ -9,10 +9,9 @@ use tracing::{info, warn};
 
 use super::config_drift;
 use super::config_files::Contents;
+use super::frontend_events::next_of;
 use super::signals::Signals;
 use super::state::Daemon;
-use crate::config::Config;
-use crate::datapath::direct::{self, Outgoing};
 use crate::election::Event;
 use crate::logging;
 use crate::model::{Request, Role};
@@ -20,19 +19,15 @@ use crate::peers::{self, Message};
 use crate::pool::HEARTBEAT;
 use crate::vip::{Notice, Standing};
 
-/// New connections reach the peers in batches this far apart.
-const REPLICATION_INTERVAL: Duration = Duration::from_millis(20);
-
 pub(super) struct Inputs {
     pub signals: Signals,
     pub requests: mpsc::Receiver<Request>,
     pub notices: mpsc::UnboundedReceiver<Notice>,
-    pub direct_messages: mpsc::UnboundedReceiver<Outgoing>,
     pub peer_events: mpsc::Receiver<peers::Event>,
 }
 
 /// Without a deadline it never resolves.
-async fn reach(deadline: Option<Instant>) {
+pub(super) async fn reach(deadline: Option<Instant>) {
     match deadline {
         Some(deadline) => sleep_until(deadline.into()).await,
         None => std::future::pending().await,
@@ -43,11 +38,6 @@ impl Daemon {
     pub async fn run(mut self, mut inputs: Inputs) {
         let mut ticks = interval(HEARTBEAT);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let pool = self.api.pool.clone();
-        let (mut changes, mut backends, mut capacity) =
-            (pool.changes(), pool.backends(), pool.capacity());
-        let mut direct = self.api.direct.state();
-        let mut next_replication = None;
         self.publish_view();
         loop {
             tokio::select! {
@@ -65,32 +55,10 @@ impl Daemon {
                 Some(request) = inputs.requests.recv() => self.on_request(request),
                 Some(event) = inputs.peer_events.recv() => self.on_peer(event),
                 _ = ticks.tick() => self.on_tick(),
-                _ = changes.changed() => {
-                    self.api.on_pool_change();
-                    self.review_backends();
+                (extra, event) = next_of(&mut self.api, &mut self.ports.open) => {
+                    self.on_frontend(extra, event);
                 }
-                _ = backends.changed() => self.publish_view(),
-                _ = capacity.changed() => self.publish_view(),
-                _ = direct.changed() => {
-                    self.publish_view();
-                    self.review_peers();
-                }
-                () = pool.stick_entries_moved() => self.api.direct.on_stick_entries_moved(),
-                Some((peer, message)) = inputs.direct_messages.recv() => match peer {
-                    Some(peer) => self.channel.send(&peer, Message::Direct(message)),
-                    None => self.channel.broadcast(Message::Direct(message)),
-                },
-
                 () = reach(self.step_downs.deadline()) => self.step_downs.expire(),
-                () = pool.journal.wait(), if next_replication.is_none() => {
-                    next_replication = Some(Instant::now() + REPLICATION_INTERVAL);
-                }
-                () = reach(next_replication) => {
-                    next_replication = None;
-                    for message in self.api.replication.changes() {
-                        self.channel.broadcast(message);
-                    }
-                }
             }
         }
         drop(inputs);
@@ -98,7 +66,7 @@ impl Daemon {
     }
 
     async fn finish(mut self) {
-        self.tproxy = None;
+        self.for_each_frontend(|frontend| frontend.tproxy = None);
         if self.role() == Some(Role::Holder) {
             self.notify(Role::Backup);
         }
@@ -117,7 +85,10 @@ impl Daemon {
         // The rest of the view has no event, as when the interface gets another MAC address.
         self.publish_view();
         self.review_backends();
-        self.api.replication.on_tick();
+        self.for_each_frontend(|frontend| frontend.replication.on_tick());
+        if self.ports.is_retry_due(Instant::now()) {
+            self.apply_ports();
+        }
         let is_narrow = self.api.pool.decide(|balancer| balancer.is_link_narrow());
         if std::mem::replace(&mut self.is_link_narrow, is_narrow) != is_narrow {
             self.tell_election(Event::LinkNarrow(is_narrow));
@@ -128,8 +99,10 @@ impl Daemon {
         // A caller that has left needs no answer.
         match request {
             Request::Status(reply) => drop(reply.send(self.status())),
-            Request::StickTable(reply) => {
-                drop(reply.send(self.api.pool.stick_entries(Instant::now())))
+            Request::StickTable(extra, reply) => {
+                let frontend = self.frontends().find(|it| it.extra == extra);
+                let entries = frontend.map(|it| it.pool.stick_entries(Instant::now()));
+                drop(reply.send(entries.unwrap_or_default()));
             }
             Request::Command(command, reply) => self.execute(command, reply),
         }
@@ -150,21 +123,16 @@ impl Daemon {
             Notice::HandoverFailed => self.step_downs.on_handover_failed(&self.identity.name),
             Notice::ReachabilityChanged => self.publish_view(),
             Notice::ContestWon => {
-                self.api.relay.verify_clients();
+                self.frontends().for_each(|it| it.relay.verify_clients());
                 self.notify(Role::Holder);
             }
             Notice::InterfaceChanged => {
                 let settings = self.direct_settings(&self.config());
                 self.api.direct.reconfigure(settings);
+                self.apply_ports();
             }
             Notice::Stopped => {}
         }
-    }
-
-    fn direct_settings(&self, config: &Config) -> direct::Settings {
-        let interface = self.vip.as_ref().map(|vip| vip.snapshot().interface);
-        let interface = interface.unwrap_or_default();
-        direct::Settings::for_api(config, &self.identity, &interface)
     }
 
     fn on_standing(&mut self, standing: Standing) {
@@ -172,7 +140,7 @@ impl Daemon {
         self.standing = Some(standing);
         self.publish_view();
         if is_new_role {
-            self.api.set_holder(standing.role == Role::Holder);
+            self.for_each_frontend(|it| it.set_holder(standing.role == Role::Holder));
             self.notify(standing.role);
         }
         self.answer_step_downs();
@@ -209,6 +177,6 @@ impl Daemon {
         self.digests = config_drift::digests(&config);
         self.records.on_config(config.clone());
         self.configs.send_replace(config);
-        self.publish_view();
+        self.apply_ports();
     }
 }

@@ -1,50 +1,66 @@
 //! One port on the VIP: its pool, and the data paths that serve it.
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{mpsc, watch};
 
+use super::frontend_events::Sources;
+use super::ingress;
 use super::pool_clock::PoolClock;
 use super::replication::Replication;
 use super::troubles::Troubles;
-use crate::config::{Backend, Config};
-use crate::datapath::DataPath;
-use crate::datapath::direct::{self, Direct, Outgoing};
-use crate::datapath::relay::{self, Listeners, OwnAddresses, Relay, TakeoverResets};
-use crate::health::Observer;
-use crate::model::{CheckReport, Finding, FrontendStatus, Impairment, PeerStatus};
+use crate::config::{Backend, Config, Service};
+use crate::datapath::direct::{self, Direct};
+use crate::datapath::relay::{self, Listeners, OwnAddresses, Relay, TakeoverResets, TproxyTable};
+use crate::datapath::{ClientResetter, DataPath};
+use crate::health::{self, Observer, Prober};
+use crate::model::{Alarm, CheckReport, Finding, FrontendStatus, Impairment, PeerStatus};
+use crate::peers::Message;
 use crate::pool::{self, Overrides, Pool};
 use crate::sync::lock;
 
+/// Which frontend: the number of one of the `extraPorts`, or `None` for the API's.
+pub(super) type Extra = Option<u16>;
+
 pub(super) struct Frontend {
+    pub extra: Extra,
     pub pool: Arc<Pool>,
     pub relay: Relay,
     pub direct: Direct,
+    pub tproxy: Option<TproxyTable>,
     pub replication: Replication,
     pub troubles: Troubles,
+    pub sources: Sources,
+    /// The peers that have been sent all that they should know of it.
+    pub welcomed: BTreeSet<String>,
+    /// As if this were the only port. Its checks end when this is dropped.
+    configs: watch::Sender<Arc<Config>>,
     clock: PoolClock,
     own: Arc<Mutex<OwnAddresses>>,
+    transparent: Vec<SocketAddr>,
 }
 
 /// Passes health checks to a pool.
 #[derive(Clone)]
-pub(super) struct CheckObserver {
+struct CheckObserver {
     pool: Arc<Pool>,
     own: Arc<Mutex<OwnAddresses>>,
     credentials: watch::Sender<Vec<String>>,
 }
 
 impl Frontend {
+    /// Changes nothing on the host until [`Self::attach`].
     pub fn start(
         listeners: Listeners,
-        config: &Config,
+        config: &Arc<Config>,
         overrides: &Overrides,
         direct: direct::Settings,
-        outgoing: mpsc::UnboundedSender<Outgoing>,
     ) -> anyhow::Result<Self> {
         let (own, now) = (listeners.own.clone(), Instant::now());
+        let transparent = listeners.transparent_addresses();
         let settings = pool::Settings::for_api(config);
         let pool = Arc::new(Pool::new(&settings, now));
         pool.reconfigure(&settings, &looping(&settings, &own), now);
@@ -57,38 +73,91 @@ impl Frontend {
             config.threads.map(usize::from),
         );
         let relay = Relay::start(listeners, pool.clone(), settings, threads, takeover)?;
+        let (outgoing, direct_messages) = mpsc::unbounded_channel();
         let direct = Direct::new(pool.clone(), direct, outgoing);
+        let clock = PoolClock::start(pool.clone(), vec![relay.evictor(), direct.evictor()]);
         Ok(Self {
-            clock: PoolClock::start(pool.clone(), vec![relay.evictor(), direct.evictor()])?,
+            extra: (config.service != Service::Api).then_some(config.port),
+            clock: clock.inspect_err(|_| relay.close())?,
+            sources: Sources::new(pool.clone(), direct.state(), direct_messages),
             relay,
             direct,
+            tproxy: None,
             replication: Replication::new(pool.clone()),
             troubles: Troubles::new(pool.clone()),
+            welcomed: BTreeSet::new(),
+            configs: watch::Sender::new(config.clone()),
             pool,
             own: Arc::new(Mutex::new(own)),
+            transparent,
         })
     }
 
-    pub fn reconfigure(&mut self, config: &Config, direct: direct::Settings) {
+    /// Puts in its nftables tables.
+    pub fn attach(&mut self) -> anyhow::Result<()> {
+        self.tproxy = ingress::intercept(&self.config(), &self.transparent)?;
+        let make_way = self.tproxy.as_ref().map(TproxyTable::making_way);
+        (self.direct).start(|| make_way.into_iter().for_each(|make_way| make_way()));
+        Ok(())
+    }
+
+    /// Checks the backends for as long as this lives.
+    pub fn checks(&self, prober: Prober) -> impl Future<Output = ()> + Send + use<> {
+        let observer = CheckObserver {
+            pool: self.pool.clone(),
+            credentials: self.troubles.credentials.clone(),
+            own: self.own.clone(),
+        };
+        health::run(prober, self.configs.subscribe(), observer)
+    }
+
+    /// For a port that has left the config. A daemon that stops leaves direct connections alone.
+    pub fn close(self) {
+        self.paths().iter().for_each(|path| path.close());
+    }
+
+    pub fn config(&self) -> Arc<Config> {
+        self.configs.borrow().clone()
+    }
+
+    /// `message` as the peers' frontend for the same port gets it.
+    pub fn addressed(&self, message: Message) -> Message {
+        match self.extra {
+            Some(port) => Message::ForPort(port, message.into()),
+            None => message,
+        }
+    }
+
+    /// The peers as if this were their only port.
+    pub fn share_of(&self, peers: &[PeerStatus]) -> Vec<PeerStatus> {
+        let own = |peer: &PeerStatus| {
+            self.extra
+                .map_or_else(|| peer.clone(), |it| peer.for_port(it))
+        };
+        peers.iter().map(own).collect()
+    }
+
+    pub fn alarms(&self) -> Vec<Alarm> {
+        let mut alarms = Vec::from_iter(self.tproxy.as_ref().and_then(TproxyTable::alarm));
+        alarms.extend(self.direct.state().borrow().alarm.clone());
+        alarms.extend(self.troubles.alarms());
+        alarms.extend(self.relay.alarm());
+        alarms
+    }
+
+    pub fn reconfigure(&mut self, config: &Arc<Config>, direct: direct::Settings) {
         let settings = pool::Settings::for_api(config);
         let looping = looping(&settings, &lock(&self.own));
         self.pool.reconfigure(&settings, &looping, Instant::now());
         self.relay.reconfigure(&relay::Settings::for_api(config));
         self.direct.reconfigure(direct);
+        self.configs.send_replace(config.clone());
     }
 
     pub fn listen(&self, listeners: Listeners) {
         let own = listeners.own.clone();
         self.relay.listen(listeners);
         *lock(&self.own) = own;
-    }
-
-    pub fn check_observer(&self) -> CheckObserver {
-        CheckObserver {
-            pool: self.pool.clone(),
-            credentials: self.troubles.credentials.clone(),
-            own: self.own.clone(),
-        }
     }
 
     pub fn on_pool_change(&self) {
@@ -125,16 +194,8 @@ impl Frontend {
         }
     }
 
-    /// For the election's thread. The receiver resolves once every path has reset the clients that
-    /// would hang without the VIP.
-    pub fn before_release(&self) -> Box<dyn Fn() -> oneshot::Receiver<()> + Send> {
-        let resetters = self.paths().map(DataPath::client_resetter);
-        Box::new(move || {
-            let (guard, released) = oneshot::channel();
-            let guard = Arc::new(guard);
-            resetters.iter().for_each(|reset| reset(guard.clone()));
-            released
-        })
+    pub fn client_resetters(&self) -> [ClientResetter; 2] {
+        self.paths().map(DataPath::client_resetter)
     }
 
     /// Takes in what the peers now say of themselves.

@@ -42,7 +42,7 @@ impl Daemon {
             return Ok(None);
         }
         let ingress = wanted(config, &self.identity)?;
-        if (ingress == Ingress::Transparent) == self.tproxy.is_some() {
+        if (ingress == Ingress::Transparent) == self.api.tproxy.is_some() {
             return Ok(None);
         }
         let listeners = match Listeners::open(config, ingress) {
@@ -74,7 +74,7 @@ impl Daemon {
         let make_way = tproxy.as_ref().map(TproxyTable::making_way);
         (self.api.direct).before_rules(|| make_way.into_iter().for_each(|make_way| make_way()));
         // A table must go before the listeners that it steers to.
-        self.tproxy = tproxy;
+        self.api.tproxy = tproxy;
         self.api.listen(listeners);
     }
 }

@@ -1,20 +1,27 @@
 //! Passes what the peers say to the election, the pool and the data path.
 
+use std::collections::BTreeSet;
 use std::time::Instant;
 
 use super::state::Daemon;
 use crate::election::{self, Event};
-use crate::model::Role;
+use crate::model::PeerStatus;
 use crate::peers::{self, Message, PeerId};
 
 impl Daemon {
     pub(super) fn on_peer(&mut self, event: peers::Event) {
         match event {
-            peers::Event::Up(peer) => self.on_peer_up(&peer),
+            peers::Event::Up(peer) => {
+                self.publish_view();
+                self.welcome(None, &peer.name);
+            }
             peers::Event::Down { peer, parting } => {
                 let has_peers = self.channel.connected().next().is_some();
-                self.api.pool.journal.set_enabled(has_peers);
-                self.api.relay.on_peer_lost(&peer.name);
+                self.for_each_frontend(|frontend| {
+                    frontend.pool.journal.set_enabled(has_peers);
+                    frontend.relay.on_peer_lost(&peer.name);
+                    frontend.welcomed.remove(&peer.name);
+                });
                 self.turns.on_peer_lost(&peer.name, Instant::now());
                 self.review_peers();
                 self.tell_election(Event::PeerLost(peer.address, parting));
@@ -37,39 +44,33 @@ impl Daemon {
     }
 
     pub(super) fn review_peers(&mut self) {
-        self.api.set_peers(&self.channel.statuses(&self.config()));
-        self.review_backends();
-    }
-
-    fn on_peer_up(&mut self, peer: &PeerId) {
-        self.publish_view();
-        self.channel
-            .send(&peer.name, Message::Overrides(self.api.pool.overrides()));
-        self.api.direct.welcome(&peer.name);
-        self.api.pool.journal.set_enabled(true);
-        // Only a node that takes the clients sends its stick table: a backup's may be stale.
-        let takes_clients = self.role().is_none_or(|role| role == Role::Holder);
-        for message in self.api.replication.snapshot(takes_clients) {
-            self.channel.send(&peer.name, message);
+        let peers = self.channel.statuses(&self.config());
+        let mut newcomers = Vec::new();
+        self.for_each_frontend(|frontend| {
+            frontend.set_peers(&frontend.share_of(&peers));
+            // A peer ignores what it is sent about a port until it serves that port too.
+            let Some(port) = frontend.extra else { return };
+            let serves =
+                |peer: &&PeerStatus| peer.view.iter().any(|it| it.ports.contains_key(&port));
+            let serving =
+                BTreeSet::from_iter(peers.iter().filter(serves).map(|it| it.name.clone()));
+            frontend.welcomed.retain(|name| serving.contains(name));
+            let unwelcomed = serving.difference(&frontend.welcomed);
+            newcomers.extend(unwelcomed.map(|name| (frontend.extra, name.clone())));
+        });
+        for (extra, peer) in newcomers {
+            self.welcome(extra, &peer);
         }
+        self.review_backends();
     }
 
     fn on_message(&mut self, sender: &PeerId, message: Message) {
         match message {
-            Message::StickEntries(entries) => self.api.replication.learn_stick_entries(&entries),
-            Message::Clients(update) => {
-                self.api.replication.count_clients(&update);
-                self.api.relay.learn_clients(&sender.name, update);
-            }
-            Message::Direct(message) => self.api.direct.on_message(&sender.name, message),
-            Message::Overrides(theirs) => {
-                let before = self.api.pool.overrides();
-                if self.api.pool.merge_overrides(&theirs, Instant::now()) {
-                    self.on_overrides_changed(&before);
+            Message::Rebalance => {
+                for frontend in self.frontends() {
+                    frontend.pool.rebalance(Instant::now());
                 }
             }
-            Message::CloseConnections { backend } => self.api.close_connections(&backend),
-            Message::Rebalance => drop(self.api.pool.rebalance(Instant::now())),
             Message::TakeOver => self.tell_election(Event::TakeOver {
                 from: sender.address,
             }),
@@ -79,6 +80,10 @@ impl Daemon {
                     self.tell_election(Event::MoveTo(address));
                 }
             }
+            Message::ForPort(port, message) => {
+                self.on_frontend_message(Some(port), &sender.name, *message);
+            }
+            message => self.on_frontend_message(None, &sender.name, message),
         }
     }
 }

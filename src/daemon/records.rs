@@ -24,7 +24,7 @@ pub(super) struct Records {
 impl Records {
     pub fn open(directory: StateDirectory) -> Self {
         Self {
-            lock: directory.lock(),
+            lock: directory.claim(),
             directory,
             last_good: FileWriter::default(),
             exit: FileWriter::default(),

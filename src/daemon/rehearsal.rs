@@ -18,6 +18,7 @@ pub fn rehearse(
     let is_taken_by_us = |port: u16| {
         running.is_some_and(|it| {
             [it.port, it.admin.listen.0.port()].contains(&port)
+                || it.extra_ports.iter().any(|extra| extra.port == port)
                 || (has_channel(it) && it.peer_port == port)
         })
     };
@@ -31,6 +32,11 @@ pub fn rehearse(
     admin::Listeners::try_port(&trial)?;
     if ingress::wanted(config, &identity)? == Ingress::Port {
         Listeners::open(&trial, Ingress::Port)?;
+    }
+    for extra in config.extra_ports.iter().filter(|_| config.vip.is_empty()) {
+        let mut alone = config.for_port(extra);
+        alone.port = free(extra.port);
+        Listeners::open(&alone, Ingress::Port)?;
     }
     if has_channel(config) && identity.node.is_some() {
         peers::Listener::bind(free(config.peer_port))?;

@@ -12,6 +12,7 @@ use super::event_loop::Inputs;
 use super::frontend::Frontend;
 use super::notify::Notifier;
 use super::place::Place;
+use super::ports::Ports;
 use super::records::Records;
 use super::reload::Reloader;
 use super::signals::Signals;
@@ -20,8 +21,8 @@ use super::state_file::StateFile;
 use super::{Options, config_drift, identity, ingress};
 use crate::admin;
 use crate::datapath::direct;
-use crate::datapath::relay::{Listeners, TproxyTable};
-use crate::health::{self, Prober};
+use crate::datapath::relay::Listeners;
+use crate::health::Prober;
 use crate::net::{self, Interception};
 use crate::vip::{Instance, Service};
 
@@ -51,21 +52,13 @@ pub(super) fn start(
     let reservation = identity::reserve(&config.vip_addresses())?;
     let admin_listeners = admin::Listeners::bind(&config)?;
     let listeners = Listeners::open(&config, ingress::wanted(&config, &identity)?)?;
-    let transparent = listeners.transparent_addresses();
-    let state_file = StateFile::open(&config.admin.socket, records.directory());
+    let mut state_file = StateFile::open(&config.admin.socket, records.directory());
     let link_name = interface
         .as_ref()
         .map(|one| one.link.name.clone())
         .unwrap_or_default();
     let direct = direct::Settings::for_api(&config, &identity, &link_name);
-    let (direct_sender, direct_messages) = mpsc::unbounded_channel();
-    let mut api = Frontend::start(
-        listeners,
-        &config,
-        &state_file.load(),
-        direct,
-        direct_sender,
-    )?;
+    let mut api = Frontend::start(listeners, &config, &state_file.overrides(None), direct)?;
     let (peer_sender, peer_events) = mpsc::channel(PEER_EVENT_QUEUE);
     let mut channel = PeerChannel::new(identity.clone(), peer_sender);
     channel.configure(&config, secrets)?;
@@ -76,10 +69,12 @@ pub(super) fn start(
     let (request_sender, requests) = mpsc::channel(REQUEST_QUEUE);
 
     // From here on the host changes.
-    let tproxy = ingress::intercept(&config, &transparent)?;
-    if tproxy.is_none() && interface.is_some() {
+    api.attach()?;
+    if interface.is_some() {
+        let extra = config.extra_ports.iter().map(|extra| extra.port);
+        let in_use = Vec::from_iter(extra.chain(api.tproxy.is_some().then_some(config.port)));
         // A table that a crash left is inert, and a kernel without nftables has none.
-        let _ = Interception::remove_leftovers(&config.vip_addresses());
+        let _ = Interception::remove_leftovers(&config.vip_addresses(), &in_use);
     }
     info!(
         "kubeha-lb {} started as {} on port {}, with {}",
@@ -88,14 +83,13 @@ pub(super) fn start(
         config.port,
         admin::words::counted(config.backends.len() as u64, "backend")
     );
-    let make_way = tproxy.as_ref().map(TproxyTable::making_way);
-    api.direct
-        .start(|| make_way.into_iter().for_each(|make_way| make_way()));
+    let ports = Ports::default();
+    ports.resetters.add(&api);
     let (notice_sender, notices) = mpsc::unbounded_channel();
     let service = Service {
         capacity: api.pool.capacity(),
         watchdog: api.pool.watchdog.clone(),
-        before_release: api.before_release(),
+        before_release: ports.resetters.before_release(),
     };
     let start_election = |interface| {
         Instance::start(
@@ -109,18 +103,14 @@ pub(super) fn start(
     let vip = interface.map(start_election).transpose()?;
     let serve = admin::serve(admin_listeners, configs.subscribe(), request_sender);
     let ((), admin) = crate::runtime::spawn("admin", move || Ok(((), serve)))?;
-    tokio::spawn(health::run(
-        prober,
-        configs.subscribe(),
-        api.check_observer(),
-    ));
+    tokio::spawn(api.checks(prober));
 
     records.on_start();
     if is_from_file {
         records.on_config(config.clone());
     }
 
-    let daemon = Daemon {
+    let mut daemon = Daemon {
         notifier: Notifier::start(identity.name.clone(), configs.subscribe()),
         options,
         identity,
@@ -129,25 +119,25 @@ pub(super) fn start(
         reloader,
         digests: config_drift::digests(&config),
         api,
+        ports,
         vip,
         standing: None,
         channel,
         state_file,
         records,
         turns: Default::default(),
-        tproxy,
         is_link_narrow: false,
         step_downs: Default::default(),
         admin,
         _reservation: reservation,
     };
+    daemon.apply_ports();
     Ok((
         daemon,
         Inputs {
             signals,
             requests,
             notices,
-            direct_messages,
             peer_events,
         },
     ))

@@ -11,16 +11,18 @@ use std::time::Instant;
 use tokio::sync::watch;
 
 use super::channel::PeerChannel;
-use super::frontend::Frontend;
+use super::frontend::{Extra, Frontend};
 use super::notify::Notifier;
+use super::ports::Ports;
 use super::records::Records;
 use super::reload::Reloader;
 use super::state_file::StateFile;
 use super::step_down::StepDowns;
 use super::{Options, turns};
 use crate::config::{Config, Identity};
-use crate::datapath::relay::TproxyTable;
+use crate::datapath::direct;
 use crate::election::Event;
+use crate::logging::about_port;
 use crate::model::Role;
 use crate::vip::{self, Standing};
 
@@ -33,6 +35,7 @@ pub(super) struct Daemon {
     pub digests: BTreeMap<String, String>,
     pub reloader: Reloader,
     pub api: Frontend,
+    pub ports: Ports,
     /// Absent without a VIP.
     pub vip: Option<vip::Instance>,
     /// What the election last told of itself.
@@ -41,7 +44,6 @@ pub(super) struct Daemon {
     pub state_file: StateFile,
     pub records: Rc<Records>,
     pub turns: turns::Queue,
-    pub tproxy: Option<TproxyTable>,
     pub notifier: Notifier,
     pub step_downs: StepDowns,
     /// As the election was last told.
@@ -53,6 +55,29 @@ pub(super) struct Daemon {
 impl Daemon {
     pub fn config(&self) -> Arc<Config> {
         self.configs.borrow().clone()
+    }
+
+    /// The API's is first.
+    pub fn frontends(&self) -> impl Iterator<Item = &Frontend> {
+        [&self.api].into_iter().chain(&self.ports.open)
+    }
+
+    pub fn for_each_frontend(&mut self, mut work: impl FnMut(&mut Frontend)) {
+        for frontend in [&mut self.api].into_iter().chain(&mut self.ports.open) {
+            about_port(frontend.extra, || work(frontend));
+        }
+    }
+
+    pub fn frontend_and_channel(&mut self, extra: Extra) -> Option<(&mut Frontend, &PeerChannel)> {
+        let mut all = [&mut self.api].into_iter().chain(&mut self.ports.open);
+        Some((all.find(|it| it.extra == extra)?, &self.channel))
+    }
+
+    /// `config` is that of one port.
+    pub fn direct_settings(&self, config: &Config) -> direct::Settings {
+        let interface = self.vip.as_ref().map(|vip| vip.snapshot().interface);
+        let interface = interface.unwrap_or_default();
+        direct::Settings::for_api(config, &self.identity, &interface)
     }
 
     pub fn role(&self) -> Option<Role> {

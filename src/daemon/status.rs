@@ -20,10 +20,7 @@ impl Daemon {
             .as_ref()
             .map(|election| election.alarms.clone())
             .unwrap_or_default();
-        alarms.extend(self.tproxy.as_ref().and_then(|table| table.alarm()));
-        alarms.extend(self.api.direct.state().borrow().alarm.clone());
-        alarms.extend(self.api.troubles.alarms());
-        alarms.extend(self.api.relay.alarm());
+        alarms.extend(self.api.alarms());
         alarms.extend(self.channel.alarms());
         alarms.extend(
             peers
@@ -49,6 +46,7 @@ impl Daemon {
             forwarding: self.api.direct.status(),
             frontend: self.api.status(),
             backends: self.api.pool.backend_statuses(Instant::now()),
+            ports: self.ports.statuses(&config),
             reload: self.reloader.status(),
             turns: self.turns.turns(),
             alarms,
@@ -110,6 +108,7 @@ impl Daemon {
             mac: election.as_ref().and_then(|election| election.mac),
             reachability: election.map(|election| election.reachability),
             backends: pool.backends().borrow().clone(),
+            ports: self.ports.views(),
             config: self.digests.clone(),
             direct: self.api.direct.state().borrow().view.clone(),
             version: build::VERSION.into(),

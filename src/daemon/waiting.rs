@@ -50,7 +50,7 @@ impl WaitingServer {
         while let Some(request) = self.requests.recv().await {
             match request {
                 Request::Status(reply) => drop(reply.send(self.status(config))),
-                Request::StickTable(reply) => drop(reply.send(Vec::new())),
+                Request::StickTable(_, reply) => drop(reply.send(Vec::new())),
                 Request::Command(_, reply) => drop(reply.send(Err(self.message.clone()))),
             }
         }

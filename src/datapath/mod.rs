@@ -22,6 +22,9 @@ pub type Evictor = Box<dyn Fn(&Eviction) + Send>;
 
 /// What the daemon needs of any data path. No method waits for the path's own threads.
 pub trait DataPath {
+    /// The port has left the config. Resets its clients, and ends the threads.
+    fn close(&self);
+
     /// The pool has changed where clients may go.
     fn on_pool_change(&self);
 

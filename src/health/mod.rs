@@ -25,7 +25,7 @@ pub use probe::Prober;
 pub use result::{CheckResult, Verdict};
 
 use crate::clock::seconds_since_1970;
-use crate::config::{Backend, CheckKind, Config, Endpoint};
+use crate::config::{Backend, CheckKind, Config, Endpoint, Service};
 use crate::model::{CheckReport, Finding, Health};
 use renewal::Renewal;
 use resolve::Lookup;
@@ -151,7 +151,10 @@ impl Checker<'_> {
             let lookup = lookups.borrow().clone();
             let result = self.check(&prober, lookup, &observer).await;
             let now = Instant::now();
-            let result = self.rise_fall.allow_for_startup(result, now);
+            let result = match prober.settings.service {
+                Service::Api => self.rise_fall.allow_for_startup(result, now),
+                Service::Other(_) => result,
+            };
             let change = self.rise_fall.record(&result, &prober.settings, now);
             self.note_certificate(&result, prober.settings.kind);
             self.report(&observer, now);
@@ -203,7 +206,7 @@ impl Checker<'_> {
             let met = validity.trouble_at(seconds_since_1970());
             self.certificate = Some(findings::after_certificate(self.certificate, met));
             self.is_local = result.is_local;
-        } else if kind == CheckKind::Tcp {
+        } else if matches!(kind, CheckKind::Tcp | CheckKind::Http) {
             self.certificate = None;
         }
     }

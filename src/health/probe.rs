@@ -6,7 +6,7 @@ use std::net::{SocketAddr, UdpSocket};
 use futures_util::future::join_all;
 use rustix::io::Errno;
 use rustls::pki_types::ServerName;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::time::{Instant, timeout_at};
 use tokio_rustls::TlsConnector;
@@ -14,8 +14,9 @@ use tokio_rustls::client::TlsStream;
 
 use super::tls::{Credentials, Tls};
 use super::{CheckResult, Verdict, http, resolve};
-use crate::config::{CheckKind, Endpoint, HealthCheck, Host};
+use crate::config::{CheckKind, Endpoint, HealthCheck, Host, Service};
 use crate::model::{Forwarding, WITNESS_MARK};
+use crate::net::proxy_protocol;
 
 pub struct Prober {
     pub(super) settings: HealthCheck,
@@ -70,7 +71,8 @@ impl Prober {
     async fn probe_at(&self, endpoint: &Endpoint, address: SocketAddr) -> CheckResult {
         let start = Instant::now();
         let deadline = start + self.settings.timeout.0;
-        let path = self.settings.path.as_deref();
+        let is_api = self.settings.service == Service::Api;
+        let path = (self.settings.path.as_deref()).or((!is_api).then_some("/"));
         let visit = |path| self.visit(endpoint, address, path, deadline);
         let mut result = visit(path.unwrap_or("/readyz")).await;
         // Before Kubernetes 1.16 there is no /readyz, and an unknown path may be forbidden.
@@ -82,7 +84,11 @@ impl Prober {
             }
         }
         result.duration = start.elapsed();
-        result
+        if is_api {
+            result
+        } else {
+            result.for_other_service(path)
+        }
     }
 
     async fn visit(
@@ -93,7 +99,7 @@ impl Prober {
         deadline: Instant,
     ) -> CheckResult {
         let limit = self.settings.timeout;
-        let stream = match timeout_at(deadline, connect(address, self.mark)).await {
+        let stream = match timeout_at(deadline, self.open(address)).await {
             Ok(Ok(stream)) => stream,
             Ok(Err(error)) => return connect_failure(address, &error),
             Err(_) => {
@@ -106,6 +112,9 @@ impl Prober {
         }
         // Without this only the check's speed suffers.
         stream.set_nodelay(true).ok();
+        if self.settings.kind == CheckKind::Http {
+            return self.ask(stream, endpoint, path, deadline).await;
+        }
         let is_local = (stream.local_addr()).is_ok_and(|local| local.ip() == address.ip());
 
         let name = server_name(endpoint, address);
@@ -130,11 +139,7 @@ impl Prober {
         } else if self.settings.kind == CheckKind::Tls {
             CheckResult::new(Verdict::Ready, "L6OK", "it completes a TLS handshake")
         } else {
-            let answer = timeout_at(deadline, http::ask(&mut stream, endpoint, path)).await;
-            answer.unwrap_or_else(|_| {
-                let reason = format!("{path} gave no full answer within {limit}; check etcd");
-                CheckResult::bad_answer("L7TOUT", reason)
-            })
+            self.ask(&mut stream, endpoint, path, deadline).await
         };
         // A polite close keeps the apiserver's log quiet; the result stands either way.
         timeout_at(deadline, stream.shutdown()).await.ok();
@@ -143,6 +148,35 @@ impl Prober {
             is_local,
             ..result
         }
+    }
+
+    /// A backend that expects the header of the PROXY protocol expects it from checks too.
+    async fn open(&self, address: SocketAddr) -> io::Result<TcpStream> {
+        let mut stream = connect(address, self.mark).await?;
+        if let Some(version) = self.settings.service.proxy_protocol() {
+            let header = proxy_protocol::header(version, stream.local_addr()?, address);
+            stream.write_all(&header).await?;
+        }
+        Ok(stream)
+    }
+
+    async fn ask(
+        &self,
+        stream: impl AsyncRead + AsyncWrite + Unpin,
+        endpoint: &Endpoint,
+        path: &str,
+        deadline: Instant,
+    ) -> CheckResult {
+        let answer = timeout_at(deadline, http::ask(stream, endpoint, path)).await;
+        answer.unwrap_or_else(|_| {
+            let limit = self.settings.timeout;
+            let suspect = match self.settings.service {
+                Service::Api => "etcd",
+                Service::Other(_) => "its load",
+            };
+            let reason = format!("{path} gave no full answer within {limit}; check {suspect}");
+            CheckResult::bad_answer("L7TOUT", reason)
+        })
     }
 
     /// Connects as a check does, and judges nothing.

@@ -35,6 +35,36 @@ pub struct CheckResult {
 }
 
 impl CheckResult {
+    /// Judges an answer as haproxy does, and speaks of no apiserver.
+    pub(super) fn for_other_service(self, path: Option<&str>) -> Self {
+        let answered = |code| format!("{} answered {code}", path.unwrap_or_default());
+        let (verdict, code, reason) = match self.http_status {
+            Some(code @ 200..=399) => (Verdict::Ready, "L7OK", answered(code)),
+            Some(code) => {
+                let fix = "see its log, and check `healthCheck.path`";
+                (
+                    Verdict::NotReady,
+                    "L7STS",
+                    format!("{}; {fix}", answered(code)),
+                )
+            }
+            None => {
+                let reason = self.reason.replace("the apiserver", "the backend");
+                (
+                    self.verdict,
+                    self.code,
+                    reason.replace("an apiserver", "the right port"),
+                )
+            }
+        };
+        Self {
+            verdict,
+            code,
+            reason,
+            ..self
+        }
+    }
+
     pub fn new(verdict: Verdict, code: &'static str, reason: impl Into<String>) -> Self {
         Self {
             verdict,

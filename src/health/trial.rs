@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::findings::Trials;
 use super::{MAX_REPLY_BYTES, Observer, Prober};
-use crate::config::{Backend, CheckKind, Endpoint};
+use crate::config::{Backend, CheckKind, Endpoint, Service};
 use crate::model::{Finding, Trouble};
 
 /// Anyone may read it, and the apiserver answers without etcd.
@@ -46,7 +46,7 @@ pub(super) async fn run(
             *changes.borrow_and_update(),
         );
         let is_troubled = finding != Finding::default();
-        if prober.settings.kind != CheckKind::Https {
+        if prober.settings.kind != CheckKind::Https || prober.settings.service != Service::Api {
             (trials, finding) = Default::default();
         } else if let Some(address) = address
             && (observer.wants_trial(backend) || is_troubled || rest == 0)

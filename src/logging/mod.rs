@@ -3,6 +3,7 @@
 
 mod outbox;
 mod record;
+mod scope;
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -14,6 +15,8 @@ use rustix::io::Errno;
 use tracing::level_filters::LevelFilter;
 use tracing::{Event, Level, Metadata, Subscriber};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
+
+pub use self::scope::{about_port, inheriting};
 
 use self::outbox::{Outbox, Source};
 use self::record::Record;

@@ -31,6 +31,11 @@ impl Record {
             ..Self::warning(String::new(), now)
         };
         event.record(&mut record);
+        match super::scope::port() {
+            Some(port) if record.is_access => record.fields.push(("port", port.into())),
+            Some(port) => record.message.insert_str(0, &format!("port {port}: ")),
+            None => {}
+        }
         record
     }
 

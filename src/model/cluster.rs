@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
-use super::{AdminState, Capacity, DirectView, Health, Impairment, Reachability};
+use super::{AdminState, Capacity, DirectView, Health, Impairment, PortView, Reachability};
 
 /// An Ethernet address.
 pub type Mac = [u8; 6];
@@ -90,6 +90,9 @@ pub struct NodeView {
     /// Absent without a VIP, and from a release that does not check it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reachability: Option<Reachability>,
+    /// The `extraPorts` that it serves.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub ports: BTreeMap<u16, PortView>,
 }
 
 impl NodeView {

@@ -7,7 +7,8 @@ use super::{AdminState, Status, StickEntry, TurnStage};
 #[derive(Debug)]
 pub enum Request {
     Status(oneshot::Sender<Status>),
-    StickTable(oneshot::Sender<Vec<StickEntry>>),
+    /// Of one of the `extraPorts`, or else of the API.
+    StickTable(Option<u16>, oneshot::Sender<Vec<StickEntry>>),
     Command(Command, oneshot::Sender<Outcome>),
 }
 
@@ -19,15 +20,19 @@ pub type Outcome = Result<String, String>;
 pub enum Command {
     /// Taking out the last usable backend needs `force`.
     SetState {
+        /// A port's name. Absent: every port.
+        port: Option<String>,
         backend: String,
         state: AdminState,
         force: bool,
     },
     SetWeight {
+        port: String,
         backend: String,
         weight: u16,
     },
     CloseConnections {
+        port: String,
         backend: String,
     },
     Rebalance,

@@ -5,7 +5,10 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{BackendStatus, ForwardingStatus, FrontendStatus, NodeView, Reachability, Role, Turns};
+use super::{
+    BackendStatus, ForwardingStatus, FrontendStatus, NodeView, PortStatus, Reachability, Role,
+    Turns,
+};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -28,6 +31,8 @@ pub struct Status {
     pub forwarding: ForwardingStatus,
     pub frontend: FrontendStatus,
     pub backends: Vec<BackendStatus>,
+    /// The `extraPorts`. Every other field is about the API alone.
+    pub ports: Vec<PortStatus>,
     pub reload: ReloadStatus,
     pub turns: Turns,
     pub alarms: Vec<Alarm>,
@@ -139,6 +144,15 @@ pub enum AlarmKind {
 }
 
 impl AlarmKind {
+    /// Those that one of the `extraPorts` can have.
+    pub const OF_A_PORT: [Self; 5] = [
+        Self::ConnectionLimit,
+        Self::KernelRefused,
+        Self::DirectUnavailable,
+        Self::BackendFailsClients,
+        Self::CheckCertificate,
+    ];
+
     pub const ALL: [Self; 17] = [
         Self::AdvertsBlocked,
         Self::AdvertsRejected,

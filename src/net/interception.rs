@@ -63,16 +63,10 @@ struct Installed {
 
 impl Interception {
     /// Hands connections for each of `vips` at `port` to the listener of the same family, which
-    /// must be `IP_TRANSPARENT`. What earlier processes left is removed.
+    /// must be `IP_TRANSPARENT`. A table that an earlier process left is replaced.
     pub fn install(vips: &[IpAddr], port: u16, listeners: &[SocketAddr]) -> Result<Self> {
         let interception = Self::prepare(vips, port, listeners)?;
         interception.ensure()?;
-        // One that stays does nothing, once its daemon has been gone for a moment.
-        for table in Self::leftovers(vips).unwrap_or_default() {
-            if table != interception.table {
-                let _ = delete(&table);
-            }
-        }
         Ok(interception)
     }
 
@@ -174,9 +168,12 @@ impl Interception {
         tolerating(&UNSUPPORTED, list())
     }
 
-    /// Returns the tables that it removed.
-    pub fn remove_leftovers(own: &[IpAddr]) -> Result<Vec<Table>> {
-        let tables = Self::leftovers(own).doing("list the nftables tables")?;
+    /// Spares those of the first VIP on the ports `in_use`. Returns the tables that it removed.
+    pub fn remove_leftovers(own: &[IpAddr], in_use: &[u16]) -> Result<Vec<Table>> {
+        let mut tables = Self::leftovers(own).doing("list the nftables tables")?;
+        let is_in_use =
+            |it: SocketAddr| own.first() == Some(&it.ip()) && in_use.contains(&it.port());
+        tables.retain(|table| !table.service().is_some_and(is_in_use));
         tables.iter().try_for_each(delete)?;
         Ok(tables)
     }
@@ -252,8 +249,8 @@ fn delete(table: &Table) -> Result<()> {
 }
 
 fn explained<T>(result: io::Result<T>) -> Result<T> {
-    let fix = "sharing the apiserver's port needs the modules nft_tproxy, nft_fib_inet and \
-               nft_reject_inet, and lookups in dynamic sets, as in Linux 5.3 or a late 4.19; or \
-               set `port` to a free one, such as 8443";
+    let fix = "sharing the apiserver's port, as `extraPorts` do too, needs the modules nft_tproxy, \
+               nft_fib_inet and nft_reject_inet, and lookups in dynamic sets, as in Linux 5.3 or a \
+               late 4.19; or set `port` to a free one, such as 8443";
     (result.doing("set up the nftables table")).map_err(|error| error.advising(&UNSUPPORTED, fix))
 }

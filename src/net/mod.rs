@@ -14,6 +14,7 @@ pub mod neighbour;
 pub(crate) mod netlink;
 pub mod nftables;
 mod ping;
+pub mod proxy_protocol;
 mod raw;
 pub mod reservation;
 mod route;

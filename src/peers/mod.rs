@@ -84,10 +84,16 @@ pub enum Message {
     Clients(ClientUpdate),
     Direct(DirectMessage),
     Overrides(Overrides),
-    CloseConnections { backend: String },
+    CloseConnections {
+        backend: String,
+    },
     Rebalance,
     TakeOver,
-    StepDown { to: Option<String> },
+    StepDown {
+        to: Option<String>,
+    },
+    /// About one of the `extraPorts`. Any other message is about the API.
+    ForPort(u16, Box<Message>),
 }
 
 /// The running channel. No method blocks. It stops when the last clone is dropped.

@@ -41,6 +41,7 @@ fn entries(message: &Message) -> Option<usize> {
         Message::Clients(update) | Message::Direct(DirectMessage::Clients(update)) => {
             Some(update.opened.len() + update.closed.len())
         }
+        Message::ForPort(_, message) => entries(message),
         _ => None,
     }
 }
@@ -99,30 +100,7 @@ impl Queues {
         }
         let message = self.bulk.front()?;
         let (start, end) = (self.sent, self.sent + ENTRIES_PER_PIECE);
-        let clients = |kind,
-                       ClientUpdate {
-                           replace,
-                           opened,
-                           closed,
-                       }: &ClientUpdate| {
-            let closed = piece(closed, opened.len(), start, end);
-            wire::encode_clients(
-                kind,
-                *replace && start == 0,
-                piece(opened, 0, start, end),
-                closed,
-            )
-        };
-        let frame = match &**message {
-            Message::StickEntries(entries) => {
-                wire::encode_stick_entries(piece(entries, 0, start, end))
-            }
-            Message::Clients(update) => clients(wire::CLIENTS, update),
-            Message::Direct(DirectMessage::Clients(update)) => {
-                clients(wire::DIRECT_CLIENTS, update)
-            }
-            other => wire::encode_message(other),
-        };
+        let frame = encode_piece(message, start, end);
         let total = entries(message).unwrap_or(0);
         self.sent = end;
         if end >= total {
@@ -131,6 +109,23 @@ impl Queues {
             self.sent = 0;
         }
         Some(frame)
+    }
+}
+
+fn encode_piece(message: &Message, start: usize, end: usize) -> Vec<u8> {
+    let clients = |kind, update: &ClientUpdate| {
+        let opened = piece(&update.opened, 0, start, end);
+        let closed = piece(&update.closed, update.opened.len(), start, end);
+        wire::encode_clients(kind, update.replace && start == 0, opened, closed)
+    };
+    match message {
+        Message::StickEntries(entries) => wire::encode_stick_entries(piece(entries, 0, start, end)),
+        Message::Clients(update) => clients(wire::CLIENTS, update),
+        Message::Direct(DirectMessage::Clients(update)) => clients(wire::DIRECT_CLIENTS, update),
+        Message::ForPort(port, message) => {
+            wire::for_port(*port, &encode_piece(message, start, end))
+        }
+        other => wire::encode_message(other),
     }
 }
 

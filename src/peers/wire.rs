@@ -150,7 +150,16 @@ pub fn decode(body: &[u8]) -> Result<Option<Frame>, Malformed> {
     let mut parts = body.splitn(2, |byte| *byte == b' ');
     let kind = str::from_utf8(parts.next().unwrap_or_default()).unwrap_or_default();
     let json = parts.next().unwrap_or_default();
-    decode_json(kind, json).map_err(|()| Malformed::Unreadable(kind.to_owned()))
+    let addressed = kind.split_once('@');
+    let addressed = addressed.and_then(|(kind, port)| Some((kind, port.parse().ok()?)));
+    let frame = match addressed {
+        None => decode_json(kind, json),
+        Some((kind, port)) => decode_json(kind, json).map(|frame| match frame? {
+            Frame::Message(it) => Some(Frame::Message(Message::ForPort(port, it.into()))),
+            _ => None,
+        }),
+    };
+    frame.map_err(|()| Malformed::Unreadable(kind.to_owned()))
 }
 
 fn decode_json(kind: &str, json: &[u8]) -> Result<Option<Frame>, ()> {
@@ -238,6 +247,7 @@ pub(super) fn encode_message(message: &Message) -> Vec<u8> {
             let backend = backend.into();
             framed("close-connections", &CloseConnections { backend })
         }
+        Message::ForPort(port, message) => for_port(*port, &encode_message(message)),
         Message::Rebalance => framed("rebalance", &Empty {}),
         Message::TakeOver => framed("take-over", &Empty {}),
         Message::StepDown { to } => {
@@ -266,9 +276,20 @@ pub(super) fn encode_clients(
     framed(kind, &clients)
 }
 
+/// Adds `@PORT` to a frame's kind, which a release without `extraPorts` then skips.
+pub(super) fn for_port(port: u16, frame: &[u8]) -> Vec<u8> {
+    let kind = frame[HEADER..].iter().take_while(|byte| **byte != b' ');
+    let (start, json) = frame.split_at(HEADER + kind.count());
+    with_length([start, format!("@{port}").as_bytes(), json].concat())
+}
+
 fn framed(kind: &str, body: &impl Serialize) -> Vec<u8> {
     let mut bytes = [&[0; HEADER], kind.as_bytes(), b" "].concat();
     serde_json::to_writer(&mut bytes, body).expect("every map in a frame has text keys");
+    with_length(bytes)
+}
+
+fn with_length(mut bytes: Vec<u8>) -> Vec<u8> {
     let length = u32::try_from(bytes.len() - HEADER).unwrap_or(u32::MAX);
     bytes[..HEADER].copy_from_slice(&length.to_be_bytes());
     bytes

@@ -37,7 +37,7 @@ impl StateDirectory {
     }
 
     /// Creates it, and keeps other daemons from writing to it while the result lives.
-    pub fn lock(&self) -> io::Result<File> {
+    pub fn claim(&self) -> io::Result<File> {
         (DirBuilder::new().recursive(true).mode(0o700)).create(&self.0)?;
         let directory = File::open(&self.0)?;
         directory.try_lock()?;

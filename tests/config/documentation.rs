@@ -24,10 +24,20 @@ fn rows() -> BTreeMap<&'static str, [&'static str; 3]> {
     PAGE.lines().filter_map(row).collect()
 }
 
+/// A port's sections have the keys of the top-level ones, and so one row each.
+fn row_of(path: &str) -> String {
+    let steps = Vec::from_iter(path.split('.'));
+    match steps[..] {
+        ["extraPorts[]", section, _] => format!("extraPorts[].{}", section.trim_end_matches("[]")),
+        _ => path.to_owned(),
+    }
+}
+
 #[test]
 fn the_page_has_every_key_and_no_other() {
-    let mut keys: Vec<_> = schema_keys().into_iter().map(|(path, _)| path).collect();
+    let mut keys: Vec<_> = schema_keys().iter().map(|(path, _)| row_of(path)).collect();
     keys.sort();
+    keys.dedup();
     assert_eq!(rows().into_keys().collect::<Vec<_>>(), keys);
 }
 
@@ -36,7 +46,7 @@ fn each_default_is_the_one_that_the_binary_fills_in() {
     let filled = settings(BASE);
     let rows = rows();
     for (path, schema) in schema_keys() {
-        let documented = rows[&*path][0];
+        let documented = rows[&*row_of(&path)][0];
         let literal = documented
             .strip_prefix('`')
             .and_then(|rest| rest.split('`').next());

@@ -6,6 +6,7 @@ mod errors;
 mod forwarding;
 mod init;
 mod limits;
+mod ports;
 mod secrets;
 mod stored;
 mod support;

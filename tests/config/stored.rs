@@ -5,7 +5,14 @@ use serde_json::Value;
 
 use super::support::*;
 
-const SAMPLES: [&str; 5] = ["minimal", "every-key", "other-keys", "direct", "volumes"];
+const SAMPLES: [&str; 6] = [
+    "ports",
+    "minimal",
+    "every-key",
+    "other-keys",
+    "direct",
+    "volumes",
+];
 
 fn assert_keeps(path: &str, now: &Value, stored: &Value) {
     match (now, stored) {

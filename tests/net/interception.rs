@@ -222,7 +222,7 @@ fn a_table_that_nft_saved_from_an_earlier_process_is_replaced() {
 fn removal_leaves_other_tables_and_can_be_repeated() {
     let (host, holder) = holder(&Lab::new());
     host.nft(FIREWALL);
-    let remove = || Interception::remove_leftovers(&[VIP]).unwrap().len();
+    let remove = || Interception::remove_leftovers(&[VIP], &[]).unwrap().len();
     assert_eq!((host.run(remove), host.run(remove)), (1, 0));
     holder.table.with(Interception::remove).unwrap();
     assert_eq!(host.nft("list tables").trim(), "table inet firewall");

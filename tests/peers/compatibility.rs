@@ -114,6 +114,10 @@ fn recorded_events() -> Vec<Event> {
     ];
     events.push(Event::View(peer("cp99"), view));
     events.extend(messages.map(|message| from("cp99", Message::Direct(message))));
+    let close = Message::CloseConnections {
+        backend: "w1".into(),
+    };
+    events.push(from("cp99", Message::ForPort(443, close.into())));
     events.push(down("cp99", Parting::Goodbye));
     events
 }

@@ -5,8 +5,9 @@ use std::net::IpAddr;
 
 use super::grammar::{Action, HELP, MAX_WEIGHT};
 use super::{Call, HaproxyCommand, Reply};
-use crate::admin::csv::{self, PROXY_ID, PROXY_NAME};
+use crate::admin::csv;
 use crate::admin::daemon_handle::DaemonHandle;
+use crate::admin::proxy::Proxy;
 use crate::config::Config;
 use crate::logging;
 use crate::model::{AdminState, Channel, Command, Health, Status};
@@ -25,7 +26,9 @@ pub async fn call(daemon: &DaemonHandle, call: Result<Call, String>) -> Reply {
             backend,
             state,
             force,
+            port,
         }) => Command::SetState {
+            port,
             backend,
             state,
             force,
@@ -56,46 +59,78 @@ async fn try_haproxy_command(
         HaproxyCommand::Nothing | HaproxyCommand::Prompt | HaproxyCommand::Quit => String::new(),
         HaproxyCommand::Help => format!("The following commands are valid at this level:{HELP}\n"),
         HaproxyCommand::ShowVersion => format!("{}\n", status.await?.version),
-        HaproxyCommand::ShowBackend => format!("# name\n{PROXY_NAME}\n"),
+        HaproxyCommand::ShowBackend => {
+            let proxies = Proxy::all(&*status.await?, &config).into_iter();
+            proxies.fold("# name\n".into(), |text, it| format!("{text}{}\n", it.name))
+        }
         HaproxyCommand::ShowInfo => info(&*status.await?),
-        HaproxyCommand::ShowServersState => servers_state(&*status.await?, &config),
-        HaproxyCommand::ShowStat(rows) => csv::render(&*status.await?, &config, rows),
-        HaproxyCommand::ShowTables => table_heading(PROXY_NAME, &*status.await?),
-        HaproxyCommand::ShowTable { name, key } => table(daemon, &name, key).await?,
-        HaproxyCommand::Server { server, action } => {
-            on_server(daemon, &*status.await?, &server, action).await?
+        HaproxyCommand::ShowServersState(name) => {
+            servers_state(&Proxy::chosen(name.as_deref(), &*status.await?, &config))
+        }
+        HaproxyCommand::ShowStat(name, rows) => csv::render(
+            &Proxy::chosen(name.as_deref(), &*status.await?, &config),
+            rows,
+        ),
+        HaproxyCommand::ShowTables => {
+            let proxies = Proxy::all(&*status.await?, &config);
+            proxies
+                .iter()
+                .map(|it| table_heading(&it.name, &it.status))
+                .collect()
+        }
+        HaproxyCommand::ShowTable { name, key } => {
+            let proxy = Proxy::named(&name, &*status.await?, &config);
+            table(daemon, &proxy, &name, key).await?
+        }
+        HaproxyCommand::Server {
+            proxy,
+            server,
+            action,
+        } => {
+            let proxy = Proxy::named(&proxy, &*status.await?, &config);
+            on_server(daemon, &proxy, &server, action).await?
         }
     })
 }
 
 async fn on_server(
     daemon: &DaemonHandle,
-    status: &Status,
+    proxy: &Proxy,
     server: &str,
     action: Action,
 ) -> Result<String, String> {
+    let (status, port) = (&proxy.status, proxy.port_name());
     let by_id = || {
         let id: usize = server.strip_prefix('#')?.parse().ok()?;
         status.backends.get(id.checked_sub(1)?)
     };
     let by_name = status.backends.iter().find(|b| b.name == server);
     let found = by_name.or_else(by_id).ok_or("No such server.")?;
-    let initial = initial_weight(&daemon.config(), &found.name);
+    let initial = initial_weight(&proxy.config, &found.name);
     let backend = found.name.clone();
     let command = match action {
         Action::GetWeight => return Ok(format!("{} (initial {initial})\n", found.weight)),
-        Action::SetWeight(weight) => Command::SetWeight { backend, weight },
+        Action::SetWeight(weight) => Command::SetWeight {
+            port,
+            backend,
+            weight,
+        },
         Action::SetWeightPercent(percent) => {
             let weight = u32::from(initial) * u32::from(percent) / 100;
             let weight = weight.min(MAX_WEIGHT.into()) as u16;
-            Command::SetWeight { backend, weight }
+            Command::SetWeight {
+                port,
+                backend,
+                weight,
+            }
         }
         Action::SetState { state, force } => Command::SetState {
+            port: Some(port),
             backend,
             state,
             force,
         },
-        Action::ShutdownSessions => Command::CloseConnections { backend },
+        Action::ShutdownSessions => Command::CloseConnections { port, backend },
     };
     daemon.command(command).await.map(|_| String::new())
 }
@@ -140,13 +175,17 @@ fn info(status: &Status) -> String {
 }
 
 /// The columns of haproxy's state file up to the port. Those of its checks' internals are zero.
-fn servers_state(status: &Status, config: &Config) -> String {
+fn servers_state(proxies: &[Proxy]) -> String {
     let mut text = "1\n# be_id be_name srv_id srv_name srv_addr srv_op_state srv_admin_state \
                     srv_uweight srv_iweight srv_time_since_last_change srv_check_status \
                     srv_check_result srv_check_health srv_check_state srv_agent_state \
                     bk_f_forced_id srv_f_forced_id srv_fqdn srv_port\n"
         .to_owned();
-    for (id, backend) in (1..).zip(&status.backends) {
+    let servers = proxies.iter().flat_map(|proxy| {
+        let numbered = (1..).zip(&proxy.status.backends);
+        numbered.map(move |(id, backend)| (proxy, id, backend))
+    });
+    for (proxy, id, backend) in servers {
         let running =
             backend.health == Health::Ready && backend.admin_state != AdminState::Maintenance;
         let admin_flags = match backend.admin_state {
@@ -157,12 +196,14 @@ fn servers_state(status: &Status, config: &Config) -> String {
         let dialled = backend.resolved.or_else(|| backend.address.parse().ok());
         let _ = writeln!(
             text,
-            "{PROXY_ID} {PROXY_NAME} {id} {} {} {} {admin_flags} {} {} {} 0 0 0 0 0 0 0 - {}",
+            "{} {} {id} {} {} {} {admin_flags} {} {} {} 0 0 0 0 0 0 0 - {}",
+            proxy.id,
+            proxy.name,
             printable(&backend.name),
             dialled.map_or("-".to_owned(), |address| address.ip().to_string()),
             if running { 2 } else { 0 },
             backend.weight,
-            initial_weight(config, &backend.name),
+            initial_weight(&proxy.config, &backend.name),
             backend.check.seconds_since_change,
             dialled.map_or(0, |address| address.port()),
         );
@@ -178,10 +219,15 @@ fn table_heading(name: &str, status: &Status) -> String {
     )
 }
 
-async fn table(daemon: &DaemonHandle, name: &str, key: Option<IpAddr>) -> Result<String, String> {
-    let status = daemon.status().await?;
-    let mut text = table_heading(name, &status);
-    let entries = daemon.stick_table().await?.into_iter();
+async fn table(
+    daemon: &DaemonHandle,
+    proxy: &Proxy,
+    name: &str,
+    key: Option<IpAddr>,
+) -> Result<String, String> {
+    let status = &proxy.status;
+    let mut text = table_heading(name, status);
+    let entries = daemon.stick_table(proxy.extra).await?.into_iter();
     let wanted = entries.filter(|entry| key.is_none_or(|key| key == entry.client));
     // Where haproxy prints an entry's place in memory, this prints its number.
     for (number, entry) in (1..).zip(wanted) {

@@ -13,7 +13,7 @@ pub const HELP: &str = "
   show stat [<proxy> <type> <id>]         : counters as CSV
   show servers state                      : each server's state
   show table [<name> [key <address>]]     : the stick table
-  show backend | show version             : the proxy's name; the version
+  show backend | show version             : the proxies' names; the version
   get weight <bk>/<srv>                   : a server's weight
   set server <bk>/<srv> weight <n>[%]     : change it, on every node
   set server <bk>/<srv> state ready|drain|maint [force]
@@ -41,14 +41,16 @@ pub enum HaproxyCommand {
     ShowInfo,
     ShowVersion,
     ShowBackend,
-    ShowServersState,
-    ShowStat(Rows),
+    /// Of the named proxy, or of all.
+    ShowServersState(Option<String>),
+    ShowStat(Option<String>, Rows),
     ShowTables,
     ShowTable {
         name: String,
         key: Option<IpAddr>,
     },
     Server {
+        proxy: String,
         server: String,
         action: Action,
     },
@@ -116,10 +118,17 @@ fn command(words: &[&str]) -> Result<HaproxyCommand, String> {
         ["show", "info"] => Ok(HaproxyCommand::ShowInfo),
         ["show", "version"] => Ok(HaproxyCommand::ShowVersion),
         ["show", "backend"] => Ok(HaproxyCommand::ShowBackend),
-        ["show", "servers", "state"] | ["show", "servers", "state", _] => {
-            Ok(HaproxyCommand::ShowServersState)
+        ["show", "servers", "state"] => Ok(HaproxyCommand::ShowServersState(None)),
+        ["show", "servers", "state", proxy] => {
+            Ok(HaproxyCommand::ShowServersState(Some((*proxy).into())))
         }
-        ["show", "stat", filter @ ..] => rows(filter).map(HaproxyCommand::ShowStat),
+        ["show", "stat", filter @ ..] => {
+            let proxy = filter
+                .first()
+                .filter(|it| **it != "-1")
+                .map(|it| (*it).to_owned());
+            rows(filter).map(|rows| HaproxyCommand::ShowStat(proxy, rows))
+        }
         ["show", "table"] => Ok(HaproxyCommand::ShowTables),
         ["show", "table", name, filter @ ..] => Ok(HaproxyCommand::ShowTable {
             name: (*name).to_owned(),
@@ -141,12 +150,15 @@ fn command(words: &[&str]) -> Result<HaproxyCommand, String> {
     }
 }
 
-/// There is one proxy, so any name will do for it, and scripts written for haproxy keep theirs.
 fn on(target: &str, action: Action) -> Result<HaproxyCommand, String> {
     match target.split_once('/') {
-        Some((_proxy, server)) if !server.is_empty() => {
-            let server = server.to_owned();
-            Ok(HaproxyCommand::Server { server, action })
+        Some((proxy, server)) if !server.is_empty() => {
+            let (proxy, server) = (proxy.to_owned(), server.to_owned());
+            Ok(HaproxyCommand::Server {
+                proxy,
+                server,
+                action,
+            })
         }
         _ => Err("Require 'backend/server'.".into()),
     }
@@ -225,7 +237,7 @@ mod tests {
     fn a_line_is_read_as_people_type_it() {
         let expected = [
             Ok(HaproxyCommand::ShowInfo),
-            Ok(HaproxyCommand::ShowStat(Rows::ALL)),
+            Ok(HaproxyCommand::ShowStat(None, Rows::ALL)),
         ];
         for line in [
             "show info;show stat",
@@ -240,7 +252,11 @@ mod tests {
         let (server, action) = ("a/b;c".to_owned(), Action::GetWeight);
         assert_eq!(
             commands(r"get weight old_name/a/b\;c"),
-            [Ok(HaproxyCommand::Server { server, action })]
+            [Ok(HaproxyCommand::Server {
+                proxy: "old_name".into(),
+                server,
+                action
+            })]
         );
     }
 

@@ -14,6 +14,9 @@ pub enum Call {
         state: AdminState,
         #[serde(default)]
         force: bool,
+        /// A port's name. Absent: every port.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        port: Option<String>,
     },
     Rebalance,
     StepDown {

@@ -22,13 +22,13 @@ async function load(request, limitMs) {
   const text = await response.text();
   if (!response.headers.get("content-type")?.startsWith("text/html")) throw new Error(text);
   const page = new DOMParser().parseFromString(text, "text/html");
-  const focused = document.activeElement?.closest("button")?.value;
+  const focused = document.activeElement?.closest("button")?.ariaLabel?.split(" ").slice(1).join(" ");
   for (const part of page.querySelectorAll("main > [id]")) {
     const shown = document.getElementById(part.id);
     if (!shown?.isEqualNode(part)) shown?.replaceWith(part);
   }
   for (const button of document.querySelectorAll("button")) {
-    if (button.value === focused) button.focus({ preventScroll: true });
+    if (button.ariaLabel?.split(" ").slice(1).join(" ") === focused) button.focus({ preventScroll: true });
   }
   document.title = page.title;
   return page;

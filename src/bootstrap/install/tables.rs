@@ -17,7 +17,7 @@ use crate::net::{Interception, Segment, SegmentSender};
 
 pub fn remove(config: &Config, outcome: &mut Outcome) -> anyhow::Result<()> {
     let own = config.vip_addresses();
-    record(&Interception::remove_leftovers(&own)?, outcome);
+    record(&Interception::remove_leftovers(&own, &[])?, outcome);
     let failure = "cannot remove the nftables tables of direct forwarding";
     let tables = direct::leftover_tables(&own).context(failure)?;
     if tables.is_empty() {
@@ -30,6 +30,12 @@ pub fn remove(config: &Config, outcome: &mut Outcome) -> anyhow::Result<()> {
             .vip
             .iter()
             .map(|vip| SocketAddr::new(vip.ip, config.port)),
+    );
+    let ports = Vec::from_iter(services.iter().map(SocketAddr::port));
+    // A table is named for the first VIP of its family, and serves the others too.
+    services.extend(
+        own.iter()
+            .flat_map(|ip| ports.iter().map(|port| SocketAddr::new(*ip, *port))),
     );
     let services = Vec::from_iter(services);
     let connections = connections_to(&services).unwrap_or_default();

@@ -116,7 +116,10 @@ fn container(config: &Config, options: &PodOptions, volume_mounts: Vec<Json>) ->
     let get = |path: &str| json!({"host": probed, "port": admin.port(), "path": path});
 
     let mut capabilities = vec!["NET_ADMIN", "NET_RAW"];
-    if config.port.min(config.peer_port).min(admin.port()) < FIRST_UNPRIVILEGED_PORT {
+    // With a VIP the other ports are intercepted, which binds none of them.
+    let extra = config.extra_ports.iter().filter(|_| config.vip.is_empty());
+    let ports = [config.port, config.peer_port, admin.port()].into_iter();
+    if (ports.chain(extra.map(|extra| extra.port))).any(|port| port < FIRST_UNPRIVILEGED_PORT) {
         capabilities.push("NET_BIND_SERVICE");
     }
     json!({

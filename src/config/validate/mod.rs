@@ -3,6 +3,7 @@
 mod forwarding;
 mod kubeadm;
 mod network;
+mod ports;
 mod volumes;
 
 use super::{CheckKind, Config, Fault, MIN_SECRET_LENGTH, Period, Secret};
@@ -21,6 +22,7 @@ pub fn validate(config: &Config) -> Vec<Fault> {
         network::nodes,
         network::backends,
         network::ports,
+        ports::extra_ports,
         forwarding::obstacles,
         secrets,
         placeholders,
@@ -130,10 +132,10 @@ fn health_check(config: &Config, faults: &mut Vec<Fault>) {
     }
     if let Some(path) = &check.path {
         url_path("healthCheck.path", path, faults);
-        if check.kind != CheckKind::Https {
+        if !matches!(check.kind, CheckKind::Https | CheckKind::Http) {
             faults.push(Fault::warning(
                 "healthCheck.path",
-                "only https checks request a path",
+                "only https and http checks request a path",
                 "set `kind: https`, or remove `path`",
             ));
         }

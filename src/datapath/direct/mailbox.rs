@@ -26,6 +26,7 @@ pub enum Command {
     /// Connections that a former holder relayed.
     Reset(Vec<ClientConnection>),
     ReleaseVip(ReleaseGuard),
+    Close,
 }
 
 /// A message for the named peer, or for all.

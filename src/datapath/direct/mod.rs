@@ -230,7 +230,7 @@ impl Direct {
         );
         std::thread::Builder::new()
             .name("direct".into())
-            .spawn(move || worker.run())?;
+            .spawn(crate::logging::inheriting(move || worker.run()))?;
         self.mailbox.get_or_init(|| mailbox);
         Ok(())
     }
@@ -251,6 +251,10 @@ impl Direct {
 }
 
 impl DataPath for Direct {
+    fn close(&self) {
+        self.send(Command::Close);
+    }
+
     fn on_pool_change(&self) {
         self.send(Command::PoolChanged);
     }

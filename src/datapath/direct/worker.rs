@@ -41,6 +41,7 @@ pub struct Worker {
     forwarders: Vec<Forwarder>,
     /// Why the last forwarder that was wanted could not be opened, and when to try again.
     failure: Option<(RelayCause, Instant)>,
+    is_closed: bool,
     has_stick_moves: bool,
     next_stick_update: Instant,
     logged: ForwardingStatus,
@@ -64,6 +65,7 @@ impl Worker {
             state,
             forwarders: Vec::new(),
             failure: None,
+            is_closed: false,
             has_stick_moves: false,
             next_stick_update: now,
             logged: ForwardingStatus::default(),
@@ -79,10 +81,25 @@ impl Worker {
     }
 
     pub fn run(mut self) {
-        loop {
+        while !self.is_closed {
             self.wait();
             self.turn();
         }
+        let now = Instant::now();
+        for forwarder in &mut self.forwarders {
+            let ended = forwarder.connections.end_where("operator", |_| true, now);
+            self.context.resets.reset_own(ended, now);
+        }
+        while let Some(next) = self
+            .context
+            .resets
+            .deadline()
+            .filter(|_| self.context.resets.needs_rules())
+        {
+            std::thread::sleep(next - Instant::now());
+            self.advance_resets(Instant::now());
+        }
+        self.forwarders.into_iter().for_each(Forwarder::remove);
     }
 
     fn wait(&self) {
@@ -168,6 +185,7 @@ impl Worker {
                 context.settings = settings;
                 self.on_change(now);
             }
+            Command::Close => self.is_closed = true,
             Command::PoolChanged => self.on_change(now),
             Command::StickEntriesMoved => self.has_stick_moves = true,
             Command::Evict(eviction) => self.evict(&eviction, now),

@@ -4,14 +4,17 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use rustix::net::{SendFlags, send};
 use socket2::Socket;
 
 use super::counters::Counters;
 use super::ending::Ending;
 use super::settings::Settings;
 use super::side::Side;
+use crate::config::ProxyProtocol;
 use crate::datapath::access_log::{self, Served};
 use crate::model::{ClientConnection, WITNESS_PORTS};
+use crate::net::proxy_protocol;
 use crate::pool::{Client, Journal};
 
 /// The most probes that are exempt from the limits at once. Any more count as regular clients.
@@ -106,6 +109,17 @@ impl ClientSocket {
         let ask_kernel = || self.side.socket.local_addr().ok()?.as_socket();
         let local = canonical(self.service.or_else(ask_kernel)?);
         vips.contains(&local.ip()).then_some(local)
+    }
+
+    /// Sends the PROXY header, for which a new socket always has room. Returns whether it went.
+    pub fn introduce(&self, version: ProxyProtocol, backend: &Socket) -> bool {
+        let dialled = self.side.socket.local_addr().ok();
+        dialled
+            .and_then(|it| it.as_socket())
+            .is_some_and(|dialled| {
+                let header = proxy_protocol::header(version, self.address, dialled);
+                send(backend, &header, SendFlags::NOSIGNAL) == Ok(header.len())
+            })
     }
 
     /// Closes the client's socket, and records why.

@@ -67,7 +67,10 @@ impl Connection {
             // The last word of an attempt that lost its race.
             Phase::Relaying(_) => {}
             Phase::Dialling(dial) => {
-                if let Some(winner) = dial.on_event(leg, events, context) {
+                if let Some(mut winner) = dial.on_event(leg, events, context) {
+                    if let Some(version) = context.settings.service.proxy_protocol() {
+                        winner.side.failed |= !self.client.introduce(version, &winner.side.socket);
+                    }
                     let is_counted = !self.client.is_witness();
                     self.phase = Phase::Relaying(Duplex::new(winner, is_counted, context.now));
                 }

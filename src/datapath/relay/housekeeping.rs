@@ -17,7 +17,7 @@ const RELEASE_THRESHOLD: usize = 256;
 pub(super) fn run(shared: &Shared) {
     let mut warnings = Rejection::ALL.map(Warning::new);
     let mut high_water = 0;
-    loop {
+    while !shared.is_closed.load(Relaxed) {
         let now = Instant::now();
         shared.broadcast(|| Command::Housekeeping);
         shared.pipes.close_one_idle();

@@ -129,8 +129,8 @@ fn explain(address: SocketAddr, ingress: Ingress, error: &io::Error) -> anyhow::
              run as root, or add it to the container"
         ),
         (Some(Errno::PERM | Errno::ACCESS), Ingress::Port) => anyhow!(
-            "listening on port {port} is not permitted; add the NET_BIND_SERVICE capability, \
-             or set `port` to 1024 or more"
+            "listening on port {port} is not permitted; add the NET_BIND_SERVICE capability, as \
+             `kubeha-lb install` does for the pod, or set `port` to 1024 or more"
         ),
         (Some(Errno::ADDRNOTAVAIL), Ingress::Port) => anyhow!(
             "this host does not have the address {}; correct `listenAddress`, or leave it out",

@@ -46,13 +46,19 @@ pub use takeover::TakeoverResets;
 pub use tproxy::TproxyTable;
 
 use super::{ClientResetter, DataPath, Evictor};
+use crate::config::Service;
+use crate::logging::inheriting;
 use crate::model::{Alarm, ClientConnection, ClientUpdate, FrontendStatus};
 use crate::pool::Pool;
+use descriptors::Descriptors;
 use ending::Rejection;
 use shared::{Command, Mailbox, Shared, VipRelease};
 use worker::Worker;
 
-/// A handle on one port's relay threads, which run until the process ends.
+/// So that many ports on a large host don't start hundreds of threads.
+const EXTRA_PORT_THREADS: usize = 4;
+
+/// A handle on one port's relay threads, which run until it is closed.
 pub struct Relay {
     shared: Arc<Shared>,
     vips: Vec<IpAddr>,
@@ -69,7 +75,15 @@ impl Relay {
         threads: Option<usize>,
         takeover: Option<TakeoverResets>,
     ) -> anyhow::Result<Self> {
-        let cores = || thread::available_parallelism().map_or(1, usize::from);
+        let most = match settings.service {
+            Service::Api => usize::MAX,
+            Service::Other(_) => EXTRA_PORT_THREADS,
+        };
+        let cores = || {
+            thread::available_parallelism()
+                .map_or(1, usize::from)
+                .min(most)
+        };
         let shared = spawn(listeners, pool, &settings, threads.unwrap_or_else(cores).max(1))
             .context("cannot start the relay; raise the limits on open files and threads, or lower `threads`")?;
         Ok(Self {
@@ -130,23 +144,29 @@ fn spawn(
         pool,
         listeners: Mutex::new(listeners.sockets.into()),
         counters: Default::default(),
-        descriptors: Default::default(),
+        descriptors: Descriptors::of(settings.service),
+        is_closed: Default::default(),
         pipes: Default::default(),
         pressure: Default::default(),
     });
     let for_clock = shared.clone();
     let clock = thread::Builder::new().name("relay-clock".into());
-    clock.spawn(move || housekeeping::run(&for_clock))?;
+    clock.spawn(inheriting(move || housekeeping::run(&for_clock)))?;
 
     for index in 0..threads {
-        let worker = Worker::new(index, shared.clone(), settings.clone())?;
         let builder = thread::Builder::new().name(format!("relay-{index}"));
-        builder.spawn(move || worker.run())?;
+        Worker::new(index, shared.clone(), settings.clone())
+            .and_then(|worker| builder.spawn(inheriting(move || worker.run())))
+            .inspect_err(|_| shared.close())?;
     }
     Ok(shared)
 }
 
 impl DataPath for Relay {
+    fn close(&self) {
+        self.shared.close();
+    }
+
     fn on_pool_change(&self) {
         self.shared.wake_queue();
     }

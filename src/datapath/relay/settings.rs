@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use super::keepalive::SILENCE_LIMIT;
-use crate::config::Config;
+use crate::config::{Config, Service};
 
 /// Each worker has its own copy.
 #[derive(Clone)]
@@ -16,12 +16,12 @@ pub struct Settings {
     pub retries: usize,
     pub max_queue: usize,
     pub logs_access: bool,
+    pub service: Service,
     pub vips: Vec<IpAddr>,
     pub nodes: Vec<IpAddr>,
 }
 
 impl Settings {
-    /// The relay in front of the apiservers.
     pub fn for_api(config: &Config) -> Self {
         let nodes = config.nodes.iter();
         let nodes = nodes.flat_map(|node| [Some(node.address), node.secondary_address]);
@@ -33,6 +33,7 @@ impl Settings {
             retries: config.retries as usize,
             max_queue: config.max_queue as usize,
             logs_access: config.log.access,
+            service: config.service,
             vips: config.vip_addresses(),
             nodes: nodes.flatten().map(|address| address.0).collect(),
         }

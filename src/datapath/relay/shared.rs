@@ -3,7 +3,7 @@
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::OwnedFd;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
 use rustix::event::{EventfdFlags, eventfd};
@@ -100,6 +100,7 @@ pub(super) struct Shared {
     pub descriptors: Descriptors,
     pub pipes: Pipes,
     pub pressure: Pressure,
+    pub is_closed: AtomicBool,
     /// The first worker also accepts.
     pub workers: Vec<Mailbox>,
 }
@@ -107,6 +108,15 @@ pub(super) struct Shared {
 impl Shared {
     pub fn listeners(&self) -> Arc<[Socket]> {
         lock(&self.listeners).clone()
+    }
+
+    pub fn close(&self) {
+        self.is_closed.store(true, SeqCst);
+        // This frees the port at once, while the threads may still hold the sockets for a moment.
+        for listener in self.listeners().iter() {
+            listener.shutdown(std::net::Shutdown::Read).ok();
+        }
+        self.workers.iter().for_each(Mailbox::wake);
     }
 
     pub fn broadcast(&self, command: impl Fn() -> Command) {

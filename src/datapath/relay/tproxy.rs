@@ -33,22 +33,25 @@ impl TproxyTable {
         };
         let (stop, stopped) = mpsc::channel();
         let failure = kept.failure.clone();
-        let thread = thread::Builder::new()
-            .name("nftables".into())
-            .spawn(move || {
-                while stopped.recv_timeout(CHECK_INTERVAL) == Err(RecvTimeoutError::Timeout) {
-                    let outcome = table.ensure().map_err(|error| error.to_string());
-                    let mut last = lock(&failure);
-                    match &outcome {
-                        Ok(true) => {
-                            warn!("restored the nftables table, which another program had flushed")
+        let thread =
+            thread::Builder::new()
+                .name("nftables".into())
+                .spawn(crate::logging::inheriting(move || {
+                    while stopped.recv_timeout(CHECK_INTERVAL) == Err(RecvTimeoutError::Timeout) {
+                        let outcome = table.ensure().map_err(|error| error.to_string());
+                        let mut last = lock(&failure);
+                        match &outcome {
+                            Ok(true) => {
+                                warn!(
+                                    "restored the nftables table, which another program had flushed"
+                                )
+                            }
+                            Err(error) if last.as_ref() != Some(error) => warn!("{error}"),
+                            _ => {}
                         }
-                        Err(error) if last.as_ref() != Some(error) => warn!("{error}"),
-                        _ => {}
+                        *last = outcome.err();
                     }
-                    *last = outcome.err();
-                }
-            });
+                }));
         kept.running = Some((stop, thread.context("cannot start the nftables thread")?));
         Ok(kept)
     }

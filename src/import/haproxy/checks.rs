@@ -152,6 +152,7 @@ impl<'a> Checks<'a> {
             ca_file,
             cert_file: certificate.clone(),
             key_file: certificate,
+            ..HealthCheck::default()
         }
     }
 }

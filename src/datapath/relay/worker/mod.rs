@@ -79,6 +79,9 @@ impl Worker {
                 spare_capacity(&mut events),
                 timeout.as_ref(),
             ) {
+                _ if self.context.shared.is_closed.load(Relaxed) => {
+                    return self.end_where(Ending::Evicted(Cause::Operator), |_| true);
+                }
                 Ok(_) | Err(Errno::INTR) => self.turn(&events),
                 Err(error) => unreachable!("epoll_wait fails only on bad arguments: {error}"),
             }

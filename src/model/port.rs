@@ -1,0 +1,91 @@
+//! One of the `extraPorts`, as operators and peers see it.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Alarm, BackendStatus, BackendView, DirectView, ForwardingStatus, FrontendStatus, PeerStatus,
+    Status,
+};
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PortStatus {
+    pub name: String,
+    pub port: u16,
+    /// Why this node does not serve it, and the fix. It keeps trying.
+    pub error: Option<String>,
+    pub forwarding: ForwardingStatus,
+    pub frontend: FrontendStatus,
+    pub backends: Vec<BackendStatus>,
+    pub alarms: Vec<Alarm>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PortView {
+    pub backends: BTreeMap<String, BackendView>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub direct: Option<DirectView>,
+}
+
+impl PeerStatus {
+    /// As if `port` were its only one. If it does not serve that, it has no backend.
+    pub fn for_port(&self, port: u16) -> Self {
+        let mut peer = self.clone();
+        if let Some(view) = &mut peer.view {
+            let own = std::mem::take(&mut view.ports)
+                .remove(&port)
+                .unwrap_or_default();
+            (view.backends, view.direct) = (own.backends, own.direct);
+        }
+        peer
+    }
+}
+
+impl Status {
+    /// As if `port` were the only one, so that whatever shows the API can show it.
+    pub fn for_port(&self, port: &PortStatus) -> Self {
+        Self {
+            node: self.node.clone(),
+            live: self.live,
+            vip: self.vip.clone(),
+            peers: self.peers.iter().map(|it| it.for_port(port.port)).collect(),
+            port: port.port,
+            forwarding: port.forwarding.clone(),
+            frontend: port.frontend.clone(),
+            backends: port.backends.clone(),
+            alarms: port.alarms.clone(),
+            ..Self::default()
+        }
+    }
+}
+
+impl BackendStatus {
+    pub fn host(&self) -> &str {
+        (self.address.rsplit_once(':')).map_or(&self.address, |(host, _)| host)
+    }
+}
+
+/// The backends that an operator means by `name`, for each of `pools`, of which the API's is first.
+/// A pool that lacks the name gives those on the same host, unless it is the API's.
+pub fn backends_meant<'a>(
+    name: &str,
+    pools: &[&'a [BackendStatus]],
+) -> Vec<Vec<&'a BackendStatus>> {
+    let named = |pool: &'a [BackendStatus]| pool.iter().find(|one| one.name == name);
+    let is_beside = |one: &BackendStatus, other: &BackendStatus| {
+        let ips = one.resolved.zip(other.resolved);
+        one.host() == other.host() || ips.is_some_and(|(one, other)| one.ip() == other.ip())
+    };
+    let first = pools.iter().find_map(|pool| named(pool));
+    let meant = |(index, pool): (usize, &&'a [BackendStatus])| match (named(pool), first) {
+        (Some(one), _) => vec![one],
+        (None, Some(first)) if index > 0 => {
+            pool.iter().filter(|one| is_beside(one, first)).collect()
+        }
+        (None, _) => Vec::new(),
+    };
+    pools.iter().enumerate().map(meant).collect()
+}
