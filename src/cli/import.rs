@@ -14,15 +14,15 @@ const HEADER: &str = "# Use this same file on every node. It holds secrets: keep
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// haproxy.cfg, keepalived.conf, or a keepalived or kube-vip manifest, from one master or
-    /// all. A kubeha-lb config among them lends its secret
+    /// haproxy.cfg, nginx.conf, keepalived.conf, a keepalived or kube-vip manifest, or a Cluster
+    /// API template, from one master or all. A kubeha-lb config among them lends its secret
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
     /// A host that will run kubeha-lb. Repeat it for each [default: those that the files name]
     #[arg(long, value_name = "NAME=ADDRESS", value_delimiter = ',')]
     node: Vec<Node>,
-    /// The frontend, backend or listen section, or the virtual server's ADDRESS:PORT, to import
-    /// [default: the one that looks like the apiserver's]
+    /// The frontend, backend or listen section, the upstream, or the virtual server's ADDRESS:PORT
+    /// that serves the API [default: the one that looks like the apiserver's]
     #[arg(long, value_name = "NAME")]
     proxy: Option<String>,
     /// The vrrp_instance to import, by its name or its VIP [default: the one that serves the proxy]
@@ -83,7 +83,11 @@ pub(super) fn run(_: &super::Global, args: Args) -> anyhow::Result<ExitCode> {
 }
 
 fn report(warnings: &[Warning], advice: &[Advice]) {
-    let mut text: String = warnings.iter().map(|w| format!("warning: {w}\n")).collect();
+    let show = |warning: &Warning| match warning.breaks_migration {
+        true => format!("DANGER: {warning}\n\n"),
+        false => format!("warning: {warning}\n"),
+    };
+    let mut text: String = warnings.iter().map(show).collect();
     if !advice.is_empty() {
         text += "\nOnce every node runs kubeha-lb, these changes are worth making:\n";
         text.extend(advice.iter().map(|each| format!("  {each}\n")));

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use crate::config::{CheckKind, Config};
+use crate::config::{Backend, CheckKind, Config, Host};
 
 /// A setting that keeps the old behaviour, where another value is better.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -90,10 +90,10 @@ pub(super) fn for_config(config: &Config) -> Vec<Advice> {
             "Moving the VIP back to a recovered node cuts every watch a second time",
         ),
         (
-            !config.vip.is_empty() && !config.nodes.is_empty(),
+            !config.vip.is_empty(),
             "forwarding",
-            "set it to `direct` where docs/direct-forwarding.md allows",
-            "Connections then outlive a move of the VIP",
+            direct_forwarding(config),
+            "Connections then outlive a move of the VIP, and apiservers see each client's address",
         ),
     ];
     let applicable = all.into_iter().filter(|each| each.0);
@@ -104,4 +104,18 @@ pub(super) fn for_config(config: &Config) -> Vec<Advice> {
             reason,
         })
         .collect()
+}
+
+fn direct_forwarding(config: &Config) -> &'static str {
+    let is_node = |ip| config.nodes.iter().any(|node| node.address.0 == ip);
+    // Only the daemon can tell where a host name leads.
+    let is_apart = |backend: &Backend| matches!(backend.address.host, Host::Ip(ip) if !is_node(ip));
+    let is_elsewhere = config.backends.iter().all(is_apart);
+    match (config.nodes.is_empty(), is_elsewhere) {
+        (true, _) => {
+            "list the `nodes`, and set it to `direct` where docs/direct-forwarding.md allows"
+        }
+        (false, true) => "set it to `direct` if you move kubeha-lb onto the apiservers' hosts",
+        (false, false) => "set it to `direct` where docs/direct-forwarding.md allows",
+    }
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::net::SocketAddr;
 
 use super::inventory::{Bind, Inventory, Page, Program, Proxy, Router};
-use super::warning::{Place, Refusal, Warnings};
-use super::{Imported, Options, advice, choose, nodes, repair};
+use super::warning::{Refusal, Warnings};
+use super::{Imported, Options, advice, choose, nodes, ports, repair, tracking};
 use crate::config::{APISERVER_PORT, Address, Config, ListenAddress, OneOrMany, Secret};
 
 pub fn assemble(mut inventory: Inventory, options: &Options) -> Result<Imported, Refusal> {
@@ -41,20 +41,26 @@ fn build(
     )?;
     if proxies.is_empty() && routers.is_empty() {
         return Err(Refusal::general(
-            "the files have no proxy and no virtual IP",
-            "name a master's haproxy.cfg and keepalived.conf, or its keepalived or kube-vip pod",
+            format!(
+                "there is no proxy and no virtual IP in {}",
+                inventory.files.join(", ")
+            ),
+            "name a master's haproxy.cfg or nginx.conf and its keepalived.conf, or its keepalived \
+             or kube-vip pod",
         ));
     }
     let mut config = balancer(&proxies, warnings);
     set_election(&mut config, &routers, warnings);
     set_vips(&mut config, &routers, options, warnings)?;
-    set_listener(&mut config, &proxies, options, warnings);
+    let main = set_listener(&mut config, &proxies, options, warnings);
     nodes::assign(&mut config, &routers, &options.nodes, warnings);
     if config.backends.is_empty() {
         use_nodes_as_backends(&mut config, proxies.first().copied(), warnings)?;
     }
     set_admin(&mut config, &inventory.pages, warnings);
     avoid_taken_ports(&mut config, inventory, warnings);
+    let old_balancer = ports::assign(&mut config, &inventory.proxies, &proxies, main, warnings);
+    tracking::explain(&routers, &old_balancer, warnings);
     match &inventory.earlier_config {
         Some(earlier) if !earlier.secret.is_empty() || earlier.secret_file.is_some() => {
             config.secret = earlier.secret.clone();
@@ -67,14 +73,26 @@ fn build(
 
 fn warn_of_missing_files(inventory: &Inventory, warnings: &mut Warnings) {
     for mounted in &inventory.mounted_files {
-        let (is_missing, file) = match mounted.program {
-            Program::Haproxy => (inventory.proxies.is_empty(), "haproxy.cfg"),
+        let program = mounted.program;
+        let has_proxy = || {
+            inventory
+                .proxies
+                .iter()
+                .any(|proxy| proxy.program == program)
+        };
+        let (is_missing, file) = match program {
+            Program::Haproxy => (!has_proxy(), "haproxy.cfg"),
+            Program::Nginx => (!has_proxy(), "nginx.conf"),
             Program::Keepalived => (inventory.routers.is_empty(), "keepalived.conf"),
+            Program::KubeVip => (inventory.routers.is_empty(), "kube-vip.yaml"),
         };
         if is_missing {
-            let cause = format!("this container's settings are in its {file}, which wasn't given");
-            let path = mounted.host_path.as_deref().unwrap_or(file);
-            warnings.add(&mounted.place, cause, format!("name {path} too"));
+            let cause = format!("{program}'s settings are in its {file}, which wasn't given");
+            let fix = format!(
+                "name {} too",
+                mounted.whereabouts.as_deref().unwrap_or(file)
+            );
+            warnings.breaking(|it| it.add(&mounted.place, cause, fix));
         }
     }
 }
@@ -94,22 +112,9 @@ fn balancer(proxies: &[&Proxy], warnings: &mut Warnings) -> Config {
         warnings.extend(&proxy.warnings);
         let mut differences = first.settings.differences(&proxy.settings);
         differences.extend((ports(first) != ports(proxy)).then(|| "port".to_owned()));
-        warn_of_differences(&differences, &proxy.place, &first.place, warnings);
+        warnings.differs(&differences, &proxy.place, &first.place);
     }
     first.settings.clone()
-}
-
-fn warn_of_differences(settings: &[String], place: &Place, used: &Place, warnings: &mut Warnings) {
-    if !settings.is_empty() {
-        warnings.add(
-            place,
-            format!(
-                "this differs in `{}` from {used}, which is used",
-                settings.join("`, `")
-            ),
-            "all nodes share one config; check that it suits this host too",
-        );
-    }
 }
 
 fn set_election(config: &mut Config, routers: &[&Router], warnings: &mut Warnings) {
@@ -143,7 +148,8 @@ fn set_election(config: &mut Config, routers: &[&Router], warnings: &mut Warning
     for router in routers {
         warnings.extend(&router.warnings);
         let differences = shared(first).differences(&shared(router));
-        warn_of_differences(&differences, &router.place, &first.place, warnings);
+        // Nodes that differ in these don't hear each other.
+        warnings.breaking(|it| it.differs(&differences, &router.place, &first.place));
         if router
             .vrrp
             .as_ref()
@@ -164,6 +170,9 @@ fn set_vips(
     options: &Options,
     warnings: &mut Warnings,
 ) -> Result<(), Refusal> {
+    if let Some(router) = routers.first().filter(|_| options.vips.is_empty()) {
+        warnings.breaking(|it| it.extend(&router.vip_warnings));
+    }
     config.vip = OneOrMany(match routers.first() {
         _ if !options.vips.is_empty() => options.vips.clone(),
         Some(router) if router.vips.is_empty() => {
@@ -182,26 +191,33 @@ fn set_vips(
     Ok(())
 }
 
-fn set_listener(
+/// Returns the bind that `port` stands for.
+fn set_listener<'a>(
     config: &mut Config,
-    proxies: &[&Proxy],
+    proxies: &[&'a Proxy],
     options: &Options,
     warnings: &mut Warnings,
-) {
+) -> Option<&'a Bind> {
     let Some(first) = proxies.first() else {
         // With nothing in between, clients reached the apiserver of the VIP's holder.
         config.port = options.port.unwrap_or(APISERVER_PORT);
         if options.port.is_none() {
             warnings.add_general(
                 format!("no file has the apiserver's proxy, so clients are taken to use port {APISERVER_PORT}"),
-                "name haproxy.cfg too, or pass --port PORT",
+                "name haproxy.cfg or nginx.conf too, or pass --port PORT",
             );
         }
-        return;
+        return None;
     };
     let vips = config.vip_addresses();
     let reaches_vip = |bind: &&Bind| bind.address.is_none_or(|ip| vips.contains(&ip));
-    let main = first.binds.iter().find(reaches_vip).or(first.binds.first());
+    let asked_for = first
+        .binds
+        .iter()
+        .find(|bind| Some(bind.port) == options.port);
+    let main = asked_for
+        .or(first.binds.iter().find(reaches_vip))
+        .or(first.binds.first());
     config.port = options
         .port
         .or(main.map(|bind| bind.port))
@@ -211,22 +227,7 @@ fn set_listener(
             "the port of {} is unknown, so {} is used",
             first.name, config.port
         );
-        warnings.add(&first.place, cause, "pass --port PORT");
-    }
-    let settled = [Some(config.port), main.map(|bind| bind.port)];
-    for bind in first
-        .binds
-        .iter()
-        .filter(|bind| !settled.contains(&Some(bind.port)))
-    {
-        warnings.add(
-            &bind.place,
-            format!(
-                "port {} is not carried over: only {} is",
-                bind.port, config.port
-            ),
-            format!("move its clients, or pass --port {}", bind.port),
-        );
+        warnings.breaking(|it| it.add(&first.place, cause, "pass --port PORT"));
     }
     let binds = proxies.iter().flat_map(|proxy| &proxy.binds);
     let addresses: BTreeSet<_> = binds.map(|bind| bind.address).collect();
@@ -244,6 +245,7 @@ fn set_listener(
         ),
         _ => {}
     }
+    main
 }
 
 fn use_nodes_as_backends(
@@ -318,7 +320,7 @@ fn set_admin(config: &mut Config, pages: &[Page], warnings: &mut Warnings) {
     }
 }
 
-/// Moves our extra ports off the client port, and off those that haproxy keeps.
+/// Moves our own two ports off the client port, and off those of the other proxies.
 fn avoid_taken_ports(config: &mut Config, inventory: &Inventory, warnings: &mut Warnings) {
     let binds = inventory.proxies.iter().flat_map(|proxy| &proxy.binds);
     let mut taken: BTreeSet<u16> = binds

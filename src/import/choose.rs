@@ -12,6 +12,8 @@ use crate::config::APISERVER_PORT;
 
 /// Servers on the apiserver's port outweigh every other sign together.
 const SERVES_APISERVER_PORT: u32 = 100;
+/// A backend that no frontend uses serves nobody.
+const LISTENS: u32 = 25;
 const USUAL_LISTEN_PORTS: [u16; 5] = [7443, 8443, 9443, 16443, 26443];
 const NAME_HINTS: [&str; 8] = [
     "api", "kube", "k8s", "k3s", "rke", "master", "control", "plane",
@@ -35,14 +37,13 @@ fn proxy_score(proxy: &Proxy) -> u32 {
         (listens_on(&[APISERVER_PORT]), 30),
         (listens_on(&USUAL_LISTEN_PORTS), 10),
         (path.is_some_and(|path| CHECK_PATHS.contains(&path)), 10),
-        // A backend that no frontend uses serves nobody.
-        (!proxy.binds.is_empty(), 25),
+        (!proxy.binds.is_empty(), LISTENS),
     ];
     let points = signs.into_iter().filter(|sign| sign.0).map(|sign| sign.1);
     points.sum::<u32>() + name_score(&format!("{} {}", proxy.name, proxy.pool))
 }
 
-fn is_same_proxy(one: &Proxy, other: &Proxy) -> bool {
+pub fn is_same_proxy(one: &Proxy, other: &Proxy) -> bool {
     one.name == other.name && one.pool == other.pool
 }
 
@@ -66,7 +67,8 @@ pub fn proxies<'a>(
         Some(name) => name == proxy.name || name == proxy.pool,
         None => proxy_score(proxy) >= SERVES_APISERVER_PORT || !is_away_from(&vips, proxy),
     };
-    let candidates: Vec<&Proxy> = all.iter().filter(is_candidate).collect();
+    let possible = all.iter().filter(|proxy| proxy.may_be_the_apiservers);
+    let candidates: Vec<&Proxy> = possible.filter(is_candidate).collect();
     // Servers that couldn't be read may be all that the apiserver's proxy lacks.
     let best = first_best(candidates.iter().copied(), |proxy| {
         2 * proxy_score(proxy) + u32::from(has_servers(proxy))
@@ -74,18 +76,20 @@ pub fn proxies<'a>(
     if let (None, Some(name)) = (best, wanted) {
         return Err(no_such("--proxy", name, all.iter().map(|p| &p.name)));
     }
-    let is_left = |proxy: &&Proxy| best.is_none_or(|best| proxy.name != best.name);
-    for Proxy { name, place, .. } in all.iter().filter(is_left) {
-        warnings.add(
-            place,
-            format!("{name} is not carried over: it isn't taken as the apiserver's proxy"),
-            "keep the old balancer running for it, without the ports that kubeha-lb takes; \
-             or choose it with --proxy",
-        );
-    }
     let Some(best) = best else {
         return Ok(Vec::new());
     };
+    if !has_servers(best) {
+        warnings.extend(&best.warnings);
+        return Err(Refusal::at(
+            &best.place,
+            format!(
+                "{} is taken as the apiserver's proxy, but no server of it can be read",
+                best.name
+            ),
+            "name the file as it is on a master, with those that it refers to; or pass --proxy NAME",
+        ));
+    }
     warn_if_in_doubt(best, &candidates, wanted.is_some(), warnings);
     let is_copy = |proxy: &&Proxy| is_same_proxy(best, proxy) && !std::ptr::eq(*proxy, best);
     Ok(std::iter::once(best)
@@ -106,11 +110,11 @@ fn is_away_from(vips: &HashSet<IpAddr>, proxy: &Proxy) -> bool {
 
 fn warn_if_in_doubt(best: &Proxy, candidates: &[&Proxy], was_named: bool, warnings: &mut Warnings) {
     let score = proxy_score(best).min(SERVES_APISERVER_PORT);
-    let rival = candidates.iter().find(|other| {
-        has_servers(other) && !is_same_proxy(best, other) && proxy_score(other) >= score
-    });
+    let rival = candidates
+        .iter()
+        .find(|other| has_servers(other) && other.pool != best.pool && proxy_score(other) >= score);
     let taken = format!("{} is taken as the apiserver's proxy", best.name);
-    if let Some(rival) = rival {
+    if let Some(rival) = rival.filter(|_| !was_named) {
         let other = if rival.name == best.name {
             &rival.pool
         } else {
@@ -122,11 +126,12 @@ fn warn_if_in_doubt(best: &Proxy, candidates: &[&Proxy], was_named: bool, warnin
             format!("pass --proxy {other} if it is that one"),
         );
     } else if score < SERVES_APISERVER_PORT && !was_named {
-        warnings.add(
-            &best.place,
-            format!("{taken}, though no server of it is on port {APISERVER_PORT}"),
-            "pass --proxy NAME to confirm it or choose another",
-        );
+        let cause = format!("{taken}, though no server of it is on port {APISERVER_PORT}");
+        let fix = "pass --proxy NAME to confirm it or choose another";
+        match score <= LISTENS {
+            true => warnings.breaking(|it| it.add(&best.place, cause, fix)),
+            false => warnings.add(&best.place, cause, fix),
+        }
     }
 }
 
@@ -172,7 +177,10 @@ pub fn routers<'a>(
     };
     let is_certain = wanted.is_some() || best.vips.iter().any(|vip| ours.contains(&vip.ip));
     for other in all.iter().filter(|router| !is_same(router)) {
-        let keep = "keep keepalived running for it, without the apiserver's instance";
+        let keep = match other.vrrp {
+            Some(_) => "keep keepalived running for it, without the apiserver's instance",
+            None => "keep that kube-vip running",
+        };
         let handle = match other.vips.first().filter(|_| other.name == best.name) {
             Some(vip) => vip.ip.to_string(),
             None => other.name.clone(),

@@ -3,15 +3,19 @@
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use super::inventory::Inventory;
-use super::warning::Place;
 use super::{
     Imported, Includes, MAX_EXPANDED_BYTES, MAX_FILE_BYTES, MAX_FILES, Options, Refusal, Source,
     format,
 };
 
-/// Where keepalived's files live on a host. Elsewhere, a copy's own folder stands for these.
-const HOME_FOLDERS: [&str; 2] = ["/etc/keepalived/", "/usr/local/etc/keepalived/"];
+/// Where the programs' files live on a host. Elsewhere, a copy's own folder stands for these.
+const HOME_FOLDERS: [&str; 5] = [
+    "/etc/keepalived/",
+    "/usr/local/etc/keepalived/",
+    "/etc/nginx/",
+    "/usr/local/etc/nginx/",
+    "/usr/local/nginx/conf/",
+];
 
 pub fn import_files(paths: &[PathBuf], options: &Options) -> Result<Imported, Refusal> {
     if paths.len() > MAX_FILES {
@@ -19,26 +23,19 @@ pub fn import_files(paths: &[PathBuf], options: &Options) -> Result<Imported, Re
         return Err(Refusal::general(cause, "name only the load balancer's"));
     }
     let mut disk = Disk::default();
-    let mut inventory = Inventory::default();
     let mut sources = Vec::new();
     let mut seen = HashSet::new();
     for path in paths.iter().filter(|path| seen.insert(identity(path))) {
         let source = disk.read(path).map_err(|cause| {
-            Refusal::general(cause, "name each haproxy.cfg, keepalived.conf or manifest")
+            Refusal::general(
+                cause,
+                "name each haproxy.cfg, nginx.conf, keepalived.conf or manifest",
+            )
         })?;
-        match format::recognise(&source.text) {
-            Some(format) => sources.push((format, source)),
-            None => inventory.warnings.add(
-                &Place::new(&source.start.file, 1),
-                format!(
-                    "{} is not a haproxy.cfg, a keepalived.conf or a manifest, so it is skipped",
-                    source.start.file
-                ),
-                "check that this is the right file",
-            ),
-        }
+        let by_includes = || format::by_includes(&source).filter(|_| !format::is_script(&source));
+        sources.push((format::recognise(&source)?.or_else(by_includes), source));
     }
-    super::import(sources, options, &mut disk, inventory)
+    super::import(sources, options, &mut disk)
 }
 
 #[derive(Default)]
@@ -83,6 +80,10 @@ impl Includes for Disk {
             ));
         }
         paths.iter().map(|path| self.read(path)).collect()
+    }
+
+    fn has_included(&self, file: &str) -> bool {
+        self.included.contains(&identity(Path::new(file)))
     }
 }
 

@@ -1,10 +1,11 @@
 //! What the readers report, in terms that no longer depend on the original's grammar.
 
+use std::fmt;
 use std::net::IpAddr;
 
 use super::variables::Variables;
 use super::warning::{Place, Warnings};
-use crate::config::{Config, Secret, Vip, Vrrp};
+use crate::config::{Config, ProxyProtocol, Secret, Vip, Vrrp};
 
 #[derive(Debug, Default)]
 pub struct Inventory {
@@ -14,7 +15,11 @@ pub struct Inventory {
     /// From a kubeha-lb config among the files, for its secret.
     pub earlier_config: Option<Config>,
     pub variables: Variables,
-    /// Pods that read their settings from a file on the host.
+    /// The files that the user named.
+    pub files: Vec<String>,
+    /// Whether they describe machines that Cluster API makes, whose addresses nobody knows.
+    pub is_template: bool,
+    /// Settings that a pod or a template keeps in another file.
     pub mounted_files: Vec<MountedFile>,
     /// Those that hold whichever proxy and router are chosen.
     pub warnings: Warnings,
@@ -23,18 +28,74 @@ pub struct Inventory {
 /// A listener and the servers behind it.
 #[derive(Debug)]
 pub struct Proxy {
+    pub program: Program,
     /// What `--proxy` calls it.
     pub name: String,
     /// The name of its servers as a group, which `--proxy` also takes.
     pub pool: String,
     pub place: Place,
     pub binds: Vec<Bind>,
-    /// Only the balancer's settings count.
+    /// Not if it is for UDP, or a web server's own.
+    pub may_be_the_apiservers: bool,
+    /// As the apiserver's proxy. Only the balancer's settings count.
     pub settings: Config,
     /// Set where the original found its servers on the nodes by itself, on this port.
     pub apiserver_port: Option<u16>,
-    /// Those that hold if it is chosen.
+    /// Those that hold if it is chosen as the apiserver's.
     pub warnings: Warnings,
+    /// As one of `extraPorts`, or else the obstacle to that.
+    pub as_other_service: Result<OtherService, &'static str>,
+}
+
+impl Proxy {
+    /// One with no listener and no servers, which `obstacle` keeps out of `extraPorts`.
+    pub fn new(program: Program, name: &str, place: &Place, obstacle: &'static str) -> Self {
+        Self {
+            program,
+            name: name.to_owned(),
+            pool: name.to_owned(),
+            place: place.clone(),
+            binds: Vec::new(),
+            may_be_the_apiservers: true,
+            settings: Config::default(),
+            apiserver_port: None,
+            warnings: Warnings::default(),
+            as_other_service: Err(obstacle),
+        }
+    }
+}
+
+/// A proxy read without what we assume of apiservers: that they speak TLS and no PROXY protocol.
+#[derive(Debug)]
+pub struct OtherService {
+    pub settings: Config,
+    pub proxy_protocol: Option<ProxyProtocol>,
+    /// Those that hold if it is carried over.
+    pub warnings: Warnings,
+}
+
+impl OtherService {
+    pub fn unless(self, found: Option<&'static str>, binds: &[Bind]) -> Result<Self, &'static str> {
+        match found {
+            Some(obstacle) => Err(obstacle),
+            None if binds.is_empty() => Err(obstacle::UNREAD_PORT),
+            None if self.settings.backends.is_empty() => Err(obstacle::NO_SERVERS),
+            None => Ok(self),
+        }
+    }
+}
+
+/// Why a proxy stays with the old balancer. Each completes "because …".
+pub mod obstacle {
+    pub const ACCEPTS_PROXY: &str = "its clients send a PROXY header";
+    pub const FILTERS: &str = "it refuses some clients";
+    pub const NO_SERVERS: &str = "it has no servers";
+    pub const ROUTES: &str = "it chooses its servers by a rule";
+    pub const SOURCE: &str = "it connects from an address of its own choice";
+    pub const TLS: &str = "it ends or starts TLS itself";
+    pub const UDP: &str = "it is not for TCP";
+    pub const UNREAD_PORT: &str = "its TCP port can't be read";
+    pub const UNREAD_SERVER: &str = "not all of its servers can be read";
 }
 
 #[derive(Debug, Clone)]
@@ -43,6 +104,19 @@ pub struct Bind {
     /// Absent: every address.
     pub address: Option<IpAddr>,
     pub port: u16,
+    /// Whether `port` is only the first of several.
+    pub is_range: bool,
+}
+
+impl Bind {
+    pub fn new(place: &Place, address: Option<IpAddr>, port: u16) -> Self {
+        Self {
+            place: place.clone(),
+            address,
+            port,
+            is_range: false,
+        }
+    }
 }
 
 /// One host's part in holding a VIP.
@@ -59,6 +133,9 @@ pub struct Router {
     pub host: Option<String>,
     pub own_address: Option<IpAddr>,
     pub peers: Vec<IpAddr>,
+    pub trackers: Vec<Tracker>,
+    /// Those that hold if `vips` is used.
+    pub vip_warnings: Warnings,
     /// Those that hold if it is chosen.
     pub warnings: Warnings,
 }
@@ -74,6 +151,8 @@ impl Router {
             host: None,
             own_address: None,
             peers: Vec::new(),
+            trackers: Vec::new(),
+            vip_warnings: Warnings::default(),
             warnings: Warnings::default(),
         }
     }
@@ -85,6 +164,23 @@ impl Router {
     pub fn holds(&self, ip: IpAddr) -> bool {
         self.vips.iter().any(|vip| vip.ip == ip)
     }
+}
+
+/// A test on whose failure keepalived gave up the VIP.
+#[derive(Debug)]
+pub struct Tracker {
+    pub place: Place,
+    pub directive: String,
+    pub watched: Watched,
+    /// What it added to the priority while it passed.
+    pub bonus: Option<i32>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Watched {
+    Balancer,
+    Api,
+    Unknown,
 }
 
 /// An HTTP listener on which haproxy reported about itself.
@@ -105,11 +201,25 @@ pub struct Page {
 pub struct MountedFile {
     pub place: Place,
     pub program: Program,
-    pub host_path: Option<String>,
+    /// What the user can name to import it.
+    pub whereabouts: Option<String>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Program {
     Haproxy,
     Keepalived,
+    KubeVip,
+    Nginx,
+}
+
+impl fmt::Display for Program {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::Haproxy => "haproxy",
+            Self::Keepalived => "keepalived",
+            Self::KubeVip => "kube-vip",
+            Self::Nginx => "nginx",
+        })
+    }
 }

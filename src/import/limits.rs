@@ -26,6 +26,10 @@ pub(super) struct Budget {
 impl Budget {
     pub fn spend_line(&mut self, bytes: usize, place: &Place) -> Result<(), Refusal> {
         check_line_length(bytes, place)?;
+        self.spend(bytes, place)
+    }
+
+    pub fn spend(&mut self, bytes: usize, place: &Place) -> Result<(), Refusal> {
         self.spent += bytes + LINE_OVERHEAD;
         if self.spent > MAX_EXPANDED_BYTES {
             let limit = format!("{} MiB of text once expanded", MAX_EXPANDED_BYTES >> 20);

@@ -1,11 +1,12 @@
-//! Turns haproxy, keepalived and kube-vip files into a config.
+//! Turns haproxy, nginx, keepalived and kube-vip files into a config.
 //!
 //! Each reader reports every proxy and virtual router that it finds. `choose` picks the
-//! apiserver's, and `assemble` makes one config of them. Only `disk` opens files, and nothing
-//! resolves a name.
+//! apiserver's, `ports` takes the other proxies, and `assemble` makes one config of them. Only
+//! `disk` opens files, and nothing resolves a name.
 
 mod advice;
 mod assemble;
+mod binds;
 mod choose;
 mod disk;
 mod format;
@@ -14,8 +15,12 @@ mod inventory;
 mod keepalived;
 mod limits;
 mod manifest;
+mod nginx;
 mod nodes;
+mod ports;
 mod repair;
+mod servers;
+mod tracking;
 mod variables;
 mod warning;
 
@@ -59,7 +64,12 @@ pub fn from_keepalived(text: &str, options: &Options) -> Result<Imported, Refusa
     from_text(Format::Keepalived, "keepalived.conf", text, options)
 }
 
-/// Imports the text of one osixia/keepalived or kube-vip manifest.
+/// Imports the text of one nginx.conf. Its includes match nothing.
+pub fn from_nginx(text: &str, options: &Options) -> Result<Imported, Refusal> {
+    from_text(Format::Nginx, "nginx.conf", text, options)
+}
+
+/// Imports the text of one manifest or Cluster API template.
 pub fn from_manifest(text: &str, options: &Options) -> Result<Imported, Refusal> {
     from_text(Format::Yaml, "pod.yaml", text, options)
 }
@@ -70,11 +80,11 @@ fn from_text(
     text: &str,
     options: &Options,
 ) -> Result<Imported, Refusal> {
-    let sources = vec![(format, Source::new(name, text))];
-    import(sources, options, &mut NoIncludes, Inventory::default())
+    let sources = vec![(Some(format), Source::new(name, text))];
+    import(sources, options, &mut NoIncludes)
 }
 
-/// A whole file, or one that a ConfigMap holds.
+/// A whole file, or one that a manifest holds.
 #[derive(Debug, Clone)]
 struct Source {
     start: Place,
@@ -96,10 +106,12 @@ impl Source {
     }
 }
 
-/// Finds the files that a keepalived `include` names.
+/// Finds the files that an `include` names.
 trait Includes {
     /// `root` is the file that the user named, and `from` the one that has the `include`.
     fn matching(&mut self, pattern: &str, root: &str, from: &str) -> Result<Vec<Source>, String>;
+
+    fn has_included(&self, file: &str) -> bool;
 }
 
 struct NoIncludes;
@@ -108,23 +120,36 @@ impl Includes for NoIncludes {
     fn matching(&mut self, _: &str, _: &str, _: &str) -> Result<Vec<Source>, String> {
         Ok(Vec::new())
     }
+
+    fn has_included(&self, _: &str) -> bool {
+        false
+    }
 }
 
+/// A file has no format if it was not recognised.
 fn import(
-    mut sources: Vec<(Format, Source)>,
+    mut sources: Vec<(Option<Format>, Source)>,
     options: &Options,
     includes: &mut dyn Includes,
-    mut inventory: Inventory,
 ) -> Result<Imported, Refusal> {
+    let names = sources.iter().map(|(_, each)| each.start.file.to_string());
+    let mut inventory = Inventory {
+        files: names.collect(),
+        variables: options.variables.clone(),
+        ..Inventory::default()
+    };
+    let mut budget = Budget::default();
     // Manifests go first: they hold other files, and the environment that those refer to.
     let mut embedded = Vec::new();
-    inventory.variables = options.variables.clone();
     for source in of_format(&sources, Format::Yaml) {
-        embedded.extend(manifest::read(source, &mut inventory)?);
+        embedded.extend(manifest::read(source, &mut budget, &mut inventory)?);
     }
-    sources.extend(embedded);
+    sources.extend(
+        embedded
+            .into_iter()
+            .map(|(format, source)| (Some(format), source)),
+    );
 
-    let mut budget = Budget::default();
     let haproxy_files = of_format(&sources, Format::Haproxy);
     haproxy::read(&haproxy_files, &mut budget, &mut inventory)?;
     let keepalived_files = of_format(&sources, Format::Keepalived);
@@ -135,10 +160,34 @@ fn import(
         &mut budget,
         &mut inventory,
     )?;
+    let nginx_files = of_format(&sources, Format::Nginx);
+    nginx::read(&nginx_files, includes, &mut budget, &mut inventory)?;
+    for (_, source) in sources.iter().filter(|(format, _)| format.is_none()) {
+        if !includes.has_included(&source.start.file) {
+            pass_over(source, &mut inventory)?;
+        }
+    }
     assemble::assemble(inventory, options)
 }
 
-fn of_format(sources: &[(Format, Source)], wanted: Format) -> Vec<&Source> {
-    let matching = sources.iter().filter(|(format, _)| *format == wanted);
+/// Any file but a script might be another balancer's, without which the backends would be wrong.
+fn pass_over(source: &Source, inventory: &mut Inventory) -> Result<(), Refusal> {
+    let (start, file) = (&source.start, &source.start.file);
+    if !format::is_script(source) {
+        return Err(Refusal::at(
+            start,
+            format!("{file} is not a haproxy.cfg, an nginx.conf, a keepalived.conf or a manifest"),
+            "leave it out; if it is the apiservers' balancer, write the config with `kubeha-lb init`",
+        ));
+    }
+    let cause = format!("{file} is a script, so it is skipped");
+    inventory
+        .warnings
+        .add(start, cause, "if it writes a config, name that file");
+    Ok(())
+}
+
+fn of_format(sources: &[(Option<Format>, Source)], wanted: Format) -> Vec<&Source> {
+    let matching = sources.iter().filter(|(format, _)| *format == Some(wanted));
     matching.map(|(_, source)| source).collect()
 }

@@ -20,10 +20,11 @@ pub fn assign(config: &mut Config, routers: &[&Router], given: &[Node], warnings
     let Some(first) = routers.first() else {
         return;
     };
-    let own: Vec<Option<IpAddr>> = routers
+    let mut own: Vec<Option<IpAddr>> = routers
         .iter()
         .map(|router| own_address(router, routers, given, &config.backends))
         .collect();
+    forget_second_guesses(&mut own, routers);
     let peers = routers
         .iter()
         .flat_map(|router| router.peers.iter().copied());
@@ -36,14 +37,25 @@ pub fn assign(config: &mut Config, routers: &[&Router], given: &[Node], warnings
     } else {
         let is_given = |ip: &IpAddr| given.iter().any(|node| node.address.0 == *ip);
         for ip in named.iter().filter(|ip| !is_given(ip)) {
-            warnings.add(
-                &first.place,
-                format!("the files name {ip} as a member, but no --node does, so it is ignored"),
-                format!("pass --node NAME={ip} if it can hold the VIP"),
-            );
+            let cause =
+                format!("the files name {ip} as a member, but no --node does, so it is ignored");
+            let fix = format!("pass --node NAME={ip} if it can hold the VIP");
+            warnings.breaking(|it| it.add(&first.place, cause, fix));
         }
     }
     set_per_node(config, routers, own, !given.is_empty(), warnings);
+}
+
+/// A backup's file is often a copy of the master's that still has its `router_id`.
+fn forget_second_guesses(own: &mut [Option<IpAddr>], routers: &[&Router]) {
+    let mut taken: BTreeSet<IpAddr> = routers.iter().filter_map(|it| it.own_address).collect();
+    for (own, _) in own
+        .iter_mut()
+        .zip(routers)
+        .filter(|it| it.1.own_address.is_none())
+    {
+        *own = own.filter(|ip| taken.insert(*ip));
+    }
 }
 
 fn server_addresses(backends: &[Backend]) -> BTreeSet<IpAddr> {
@@ -117,7 +129,8 @@ fn infer(
     }
     if is_unicast {
         let cause = "the file doesn't give its own host's address, so `nodes` has only its peers";
-        warnings.add(place, cause, format!("if one is missing, {NAME_THE_NODES}"));
+        warnings
+            .breaking(|it| it.add(place, cause, format!("if one is missing, {NAME_THE_NODES}")));
         return named;
     }
     // Without backends a short list is still better than no config.
@@ -164,7 +177,7 @@ fn set_per_node(
     let differs =
         |r: &&Router| (r.priority(), &r.interface) != (first.priority(), &first.interface);
     let any_differ = routers.iter().any(differs);
-    if any_differ && may_use_order && own.contains(&None) && own.len() == config.nodes.len() {
+    if any_differ && may_use_order && own.contains(&None) && own.len() <= config.nodes.len() {
         let addresses = config.nodes.iter().map(|node| node.address.0);
         let free: Vec<IpAddr> = addresses.filter(|ip| !own.contains(&Some(*ip))).collect();
         for (unknown, ip) in own.iter_mut().filter(|each| each.is_none()).zip(free) {
@@ -208,14 +221,34 @@ fn set_per_node(
             None => {}
         }
     }
-    if config.vrrp.preempt && routers.len() < config.nodes.len().max(2) {
-        warnings.add(
-            place,
-            format!(
-                "hosts whose file wasn't given get `priority` {} too, so none of them is preferred",
-                config.vrrp.priority
-            ),
-            "name every master's keepalived.conf to keep their order",
-        );
+    rank_the_rest(config, routers, &own, warnings);
+}
+
+/// A host whose file wasn't given is most likely one more backup, like the lowest that was.
+fn rank_the_rest(
+    config: &mut Config,
+    routers: &[&Router],
+    own: &[Option<IpAddr>],
+    warnings: &mut Warnings,
+) {
+    let (shared, place) = (config.vrrp.priority, &routers[0].place);
+    let lowest = routers.iter().filter_map(|router| router.priority()).min();
+    let lowest = lowest.filter(|lowest| *lowest < shared && !own.contains(&None));
+    let fix = "name every master's keepalived.conf to keep their order";
+    let is_one_missing = match config.nodes.len() {
+        0 => routers.len() == 1,
+        nodes => routers.len() < nodes,
+    };
+    if let Some(lowest) = lowest.filter(|_| is_one_missing) {
+        let rest = config
+            .nodes
+            .iter_mut()
+            .filter(|node| !own.contains(&Some(node.address.0)));
+        rest.for_each(|node| node.priority = Some(lowest));
+        let cause = format!("hosts whose file wasn't given get the lowest `priority`, {lowest}");
+        warnings.add(place, cause, fix);
+    } else if config.vrrp.preempt && is_one_missing {
+        let cause = format!("hosts whose file wasn't given get `priority` {shared} too");
+        warnings.add(place, cause, fix);
     }
 }

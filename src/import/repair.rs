@@ -1,23 +1,14 @@
 //! Brings what the original allowed, and we don't, within the config's rules.
 
 use std::collections::HashSet;
+use std::sync::LazyLock;
 
 use super::warning::{Refusal, Warnings};
-use crate::config::{self, Config, Secret};
+use crate::config::{self, Config, Fault, Secret};
 
 /// The result is what `check` loads from the printed file.
 pub fn make_valid(mut config: Config, warnings: &mut Warnings) -> Result<Config, Refusal> {
-    rename_twins(&mut config);
-    cap_numbers(&mut config, warnings);
-    for fault in config::validate(&config) {
-        if fault.is_error && reset(&mut config, &fault.path) {
-            let cause = format!(
-                "`{}` is not carried over, because {}",
-                fault.path, fault.cause
-            );
-            warnings.add_general(cause, fault.fix);
-        }
-    }
+    fit(&mut config, "", warnings);
     match config::parse(&config.to_yaml(), "import") {
         Ok(loaded) => Ok(loaded.config),
         Err(report) => {
@@ -33,6 +24,35 @@ pub fn make_valid(mut config: Config, warnings: &mut Warnings) -> Result<Config,
     }
 }
 
+/// `whose` follows a setting's name in a warning.
+pub fn fit(config: &mut Config, whose: &str, warnings: &mut Warnings) {
+    rename_twins(config);
+    cap_numbers(config, whose, warnings);
+    for Fault {
+        path,
+        cause,
+        fix,
+        is_error,
+        ..
+    } in config::validate(config)
+    {
+        if is_error && reset(config, &path) {
+            let cause = format!("`{path}`{whose} is not carried over, because {cause}");
+            match path.starts_with("vrrp.") {
+                true => warnings.breaking(|it| it.add_general(cause, fix)),
+                false => warnings.add_general(cause, fix),
+            }
+        }
+    }
+}
+
+/// The schema has the limits, so that they are declared once. `kind` is the schema's keyword.
+pub fn limit(path: &str, kind: &str) -> Option<u32> {
+    static SCHEMA: LazyLock<serde_json::Value> = LazyLock::new(config::json_schema);
+    let setting = (path.split('.')).fold(&*SCHEMA, |node, key| &node["properties"][key]);
+    setting[kind].as_u64()?.try_into().ok()
+}
+
 /// haproxy lets two servers of a backend share a name.
 fn rename_twins(config: &mut Config) {
     let mut seen = HashSet::new();
@@ -43,9 +63,7 @@ fn rename_twins(config: &mut Config) {
     }
 }
 
-/// The schema has the limits, so that they are declared once.
-fn cap_numbers(config: &mut Config, warnings: &mut Warnings) {
-    let schema = config::json_schema();
+fn cap_numbers(config: &mut Config, whose: &str, warnings: &mut Warnings) {
     for (path, number) in [
         ("retries", &mut config.retries),
         ("maxConnections", &mut config.max_connections),
@@ -53,14 +71,9 @@ fn cap_numbers(config: &mut Config, warnings: &mut Warnings) {
         ("healthCheck.rise", &mut config.health_check.rise),
         ("healthCheck.fall", &mut config.health_check.fall),
     ] {
-        let setting = path
-            .split('.')
-            .fold(&schema, |node, key| &node["properties"][key]);
-        let highest = setting["maximum"]
-            .as_u64()
-            .and_then(|n| u32::try_from(n).ok());
-        if let Some(highest) = highest.filter(|highest| *number > *highest) {
-            let cause = format!("`{path}` is lowered from {number} to its limit of {highest}");
+        if let Some(highest) = limit(path, "maximum").filter(|highest| *number > *highest) {
+            let cause =
+                format!("`{path}`{whose} is lowered from {number} to its limit of {highest}");
             warnings.add_general(cause, "check that this is enough");
             *number = highest;
         }

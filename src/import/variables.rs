@@ -1,8 +1,14 @@
-//! `$NAME` and `${NAME}`, which haproxy, keepalived and their templates all use.
+//! `$NAME` and `${NAME}`, which haproxy, keepalived and the templates of every file use.
 
 use std::collections::BTreeMap;
 
+use super::limits::Budget;
+use super::warning::{Place, Refusal};
+
 pub type Variables = BTreeMap<String, String>;
+
+/// With its braces and its default. The search for a `}` ends there.
+const LONGEST_REFERENCE: usize = 1024;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Reference<'a> {
@@ -15,7 +21,7 @@ pub struct Reference<'a> {
 
 /// The reference that `text` starts with.
 pub fn reference(text: &str) -> Option<Reference<'_>> {
-    let rest = text.strip_prefix('$')?;
+    let rest = text[..text.floor_char_boundary(LONGEST_REFERENCE)].strip_prefix('$')?;
     let Some(braced) = rest.strip_prefix('{') else {
         return leading_name(rest).map(|name| Reference {
             name,
@@ -35,6 +41,38 @@ pub fn reference(text: &str) -> Option<Reference<'_>> {
 pub fn first_reference(text: &str) -> Option<&str> {
     let mut dollars = text.match_indices('$');
     dollars.find_map(|(index, _)| Some(reference(&text[index..])?.name))
+}
+
+/// Whether `text` is a value, and not a placeholder for one.
+pub fn is_filled(text: &str) -> bool {
+    !text.is_empty() && !text.contains(['$', '{'])
+}
+
+/// Replaces each reference that has a value, as envsubst does, and leaves the others as written.
+/// With `takes_defaults`, `${NAME=default}` and its spellings `:=`, `-` and `:-` always have one.
+pub fn fill(
+    text: &str,
+    variables: &Variables,
+    takes_defaults: bool,
+    place: &Place,
+    budget: &mut Budget,
+) -> Result<String, Refusal> {
+    let (mut filled, mut copied) = (String::new(), 0);
+    for (start, _) in text.match_indices('$') {
+        let Some(reference) = reference(&text[start..]).filter(|_| start >= copied) else {
+            continue;
+        };
+        let modifier = reference.modifier.trim_start_matches(':');
+        let default = modifier.strip_prefix(['=', '-']);
+        let given = variables.get(reference.name).map(String::as_str);
+        let given = given.filter(|_| modifier.is_empty() || default.is_some());
+        if let Some(value) = given.or(default.filter(|_| takes_defaults)) {
+            budget.spend(value.len(), place)?;
+            filled.extend([&text[copied..start], value]);
+            copied = start + reference.length;
+        }
+    }
+    Ok(filled + &text[copied..])
 }
 
 fn leading_name(text: &str) -> Option<&str> {

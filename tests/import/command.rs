@@ -87,7 +87,8 @@ fn json_has_a_loadable_config_and_the_warnings() {
     );
     assert_eq!(json["config"], config.to_masked_json());
     assert_eq!(json["warnings"][0]["file"], "kube-vip.yaml");
-    assert_eq!(json["warnings"][0]["line"], 18);
+    assert_eq!(json["warnings"][1]["line"], 18);
+    assert_eq!(json["warnings"][1]["breaksMigration"], false);
     assert!(json["afterMigration"].is_array());
 }
 
@@ -116,4 +117,24 @@ fn a_files_text_cannot_act_on_the_terminal() {
     fs::write(&file, sample("haproxy.cfg") + "\\x1b[2Jodd\n").unwrap();
     let said = stderr(&import(&[]).arg(file.path()).output().unwrap());
     assert!(said.contains("[2Jodd") && !said.contains('\x1b'), "{said}");
+}
+
+#[test]
+fn what_breaks_the_migration_is_printed_first_and_stands_out() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, sample("keepalived.conf").replace("PASS", "AH")).unwrap();
+    let said = stderr(&import(&["haproxy.cfg"]).arg(file.path()).output().unwrap());
+    let (first, rest) = said.split_once("\n\n").unwrap();
+    assert!(
+        first.starts_with("DANGER: ") && first.contains("auth_type AH"),
+        "{said}"
+    );
+    assert!(
+        rest.starts_with("warning: ") && !rest.contains("DANGER"),
+        "{said}"
+    );
+    assert!(
+        rest.contains("\n  also at: haproxy.cfg:29, haproxy.cfg:30\n"),
+        "{said}"
+    );
 }

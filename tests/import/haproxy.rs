@@ -53,13 +53,13 @@ fn the_apiservers_proxy_is_picked_out_of_many() {
             slowStart: 20s
             timeouts: {connect: 2s500ms, idle: 4h, drain: 0s}
             maxConnections: 6000
+            extraPorts: [{name: registry, port: 8405}]
             peerPort: 8406
             admin: {listen: '127.0.0.1:33000', monitorPath: /alive}",
         )
         .warns(4, &["stats socket"])
         .warns(18, &["ingress", "not carried over"])
-        .warns(42, &["registry", "not carried over"])
-        .never_mentions("mode http")
+        .never_mentions("corrected")
         .never_mentions("could be too");
 }
 
@@ -153,7 +153,7 @@ fn what_matters_and_is_not_carried_over_is_named_with_its_line() {
             "use_backend other if { req.ssl_sni -i b }",
             "use_backend other",
         ),
-        ("bind :9443", "port 9443"),
+        ("bind 127.0.0.1:9443", "port 9443"),
         ("bind :8443 ssl crt /a.pem", "bind ssl"),
         (
             "server b 192.0.2.12:6443 check send-proxy-v2",

@@ -29,7 +29,7 @@ fn a_plain_file_keeps_its_behaviour() {
             vrrp: {version: 2, routerId: 73, priority: 120, advertInterval: 2s, preempt: true,
               preemptDelay: 30s, multicast: false, password: '00417'}",
         )
-        .warns(33, &["track_script", "no longer needed", "adds 4"])
+        .warns(33, &["track_script", "file wasn't given", "adds 4"])
         .warns(0, &["--port"])
         .never_mentions("00417");
 }

@@ -1,7 +1,7 @@
 //! Files that are too large, too deep or endless are refused with the limit's name.
 
 use kubeha_lb::import::{
-    self, Imported, Options, Refusal, from_haproxy, from_keepalived, from_manifest,
+    self, Imported, Options, Refusal, from_haproxy, from_keepalived, from_manifest, from_nginx,
 };
 use proptest::prelude::*;
 
@@ -53,6 +53,7 @@ fn nesting_is_limited() {
         from_keepalived("$A=${A}\n$A", &options),
         "nested parameters",
     );
+    assert_refused(from_nginx(&"a {".repeat(depth), &options), "nested blocks");
     assert_refused(from_manifest(&"[".repeat(5000), &options), "not valid YAML");
 
     let names: Vec<String> = (0..=depth).map(|level| level.to_string()).collect();
@@ -91,30 +92,43 @@ fn a_small_file_cannot_expand_without_end() {
         "listen a\n".repeat(1000)
     );
     assert_refused(from_haproxy(&shared, &options), "16 MiB");
+    let servers = "server a:1;".repeat(1000);
+    let passes = "server { proxy_pass a; }".repeat(1000);
+    let shared = format!("upstream a {{ {servers} }} {passes}");
+    assert_refused(from_nginx(&shared, &options), "16 MiB");
+    let long = super::support::with_variable("A", &"x".repeat(100_000));
+    assert_refused(
+        from_manifest(&format!("a: {}", "$A".repeat(1000)), &long),
+        "16 MiB",
+    );
 }
 
 #[test]
 fn warnings_are_limited() {
-    let text = sample("haproxy.cfg") + &"odd\n".repeat(1000);
+    let text = sample("haproxy.cfg") + &String::from_iter((0..1000).map(|n| format!("odd{n}\n")));
+    let text = text + "bind :8443 accept-proxy";
     let warnings = from_haproxy(&text, &Options::default()).unwrap().warnings;
     assert_eq!(warnings.len(), import::MAX_WARNINGS + 1);
     assert!(warnings.last().unwrap().cause.contains("more warnings"));
+    assert!(warnings[0].cause.contains("accept-proxy"));
 }
 
 proptest! {
     #![proptest_config(ProptestConfig {
         rng_seed: proptest::test_runner::RngSeed::Fixed(5),
         failure_persistence: None,
-        ..ProptestConfig::with_cases(200)
+        ..ProptestConfig::with_cases(300)
     })]
 
     #[test]
     fn a_sample_with_swapped_words_gives_a_valid_config_or_a_refusal(
-        which in 0..4usize,
+        which in 0..6usize,
         swaps in prop::collection::vec(any::<[prop::sample::Index; 2]>(), 1..6),
     ) {
         type Importer = fn(&str, &Options) -> Result<Imported, Refusal>;
-        let samples: [(&str, Importer); 4] = [
+        let samples: [(&str, Importer); 6] = [
+            ("nginx.conf", from_nginx),
+            ("haproxy-ports.cfg", from_haproxy),
             ("haproxy-shared.cfg", from_haproxy),
             ("keepalived.conf", from_keepalived),
             ("keepalived-lvs.conf", from_keepalived),

@@ -1,8 +1,8 @@
 //! osixia/keepalived and kube-vip pods, and ConfigMaps.
 
-use kubeha_lb::import::{Options, from_manifest};
+use kubeha_lb::import::{Imported, Options, Refusal, from_manifest};
 
-use super::support::{Checked, import_all, sample, with_nodes};
+use super::support::{Checked, assert_refused_at, import_all, sample, with_nodes};
 
 fn without_lines(text: &str, words: &[&str]) -> String {
     let kept = text
@@ -127,4 +127,47 @@ fn a_manifest_indented_with_tabs_is_told_so() {
         error.line == Some(4) && error.fix.contains("tab"),
         "{error}"
     );
+}
+
+fn kube_vip_with(settings: &[(&str, &str)]) -> Result<Imported, Refusal> {
+    let line = |(name, value): &(&str, &str)| {
+        format!("            - {{name: {name}, value: '{value}'}}\n")
+    };
+    let pod = sample("kube-vip.yaml") + &String::from_iter(settings.iter().map(line));
+    from_manifest(&pod, &with_nodes(&["cp1=192.0.2.11"]))
+}
+
+#[test]
+fn kube_vips_balancer_listens_on_lb_port_and_sends_to_port() {
+    let on = ("lb_enable", "true");
+    for (settings, front, back) in [
+        (&[("port", "7443"), ("lb_port", "9443")][..], 7443, 7443),
+        (&[on, ("port", "7443"), ("lb_port", "9443")], 9443, 7443),
+        (&[on, ("port", "7443")], 6443, 7443),
+        (&[on, ("lb_port", "9443")], 9443, 6443),
+    ] {
+        let expected = format!("{{port: {front}, backends: [{{address: '192.0.2.11:{back}'}}]}}");
+        kube_vip_with(settings).unwrap().has(&expected);
+    }
+}
+
+#[test]
+fn kube_vips_users_hear_that_the_relay_hides_clients_unless_they_masqueraded() {
+    kube_vip_with(&[])
+        .unwrap()
+        .warns(10, &["hides", "forwarding: direct"]);
+    let masquerading = kube_vip_with(&[("lb_enable", "true"), ("lb_fwdmethod", "masquerade")]);
+    masquerading.unwrap().never_mentions("hides");
+}
+
+#[test]
+fn a_routed_vip_is_refused() {
+    for mode in ["bgp_enable", "vip_routingtable"] {
+        assert_refused_at(
+            kube_vip_with(&[(mode, "true"), ("vip_arp", "false")]),
+            20,
+            &[mode],
+        );
+        kube_vip_with(&[(mode, "true")]).unwrap().warns(20, &[mode]);
+    }
 }

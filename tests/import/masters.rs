@@ -132,3 +132,22 @@ fn a_source_address_alone_makes_a_config_with_a_warning() {
     .has("nodes: [{address: 192.0.2.11}]")
     .warns(1, &["any other host will be ignored", "--node"]);
 }
+
+#[test]
+fn a_backups_priority_is_kept_and_given_to_the_masters_without_a_file() {
+    let nodes = with_nodes(&["cp1=192.0.2.11", "cp2=192.0.2.12", "cp3=192.0.2.13"]);
+    // The second file may be a copy that still has the first one's name in it.
+    for head in ["", "global_defs {\nrouter_id cp1\n}\n"] {
+        let file = |priority| format!("{head}{}", keepalived(priority, ""));
+        import_all(&[("master", file(150)), ("backup", file(90))], &nodes)
+            .has("{vrrp: {priority: 150}, nodes: [{priority: null}, {priority: 90}, {priority: 90}]}")
+            .never_mentions("is lost");
+    }
+    let files = [
+        ("cp3.conf", keepalived(90, "")),
+        ("cp2.conf", keepalived(150, "")),
+    ];
+    import_all(&files, &nodes).has(
+        "{vrrp: {priority: 90}, nodes: [{priority: null}, {priority: 150}, {priority: null}]}",
+    );
+}

@@ -5,17 +5,18 @@ use lab::Lab;
 
 use super::support::{import_all, sample, sample_path, with_nodes};
 
-const HAPROXY: [&str; 2] = ["haproxy.cfg", "haproxy-shared.cfg"];
+const HAPROXY: [&str; 3] = ["haproxy.cfg", "haproxy-shared.cfg", "haproxy-ports.cfg"];
 const KEEPALIVED: [&str; 2] = ["keepalived.conf", "keepalived-lvs.conf"];
-const MANIFESTS: [&str; 2] = ["keepalived-pod.yaml", "kube-vip.yaml"];
+const NGINX: [&str; 1] = ["nginx.conf"];
+const MANIFESTS: [&str; 3] = ["keepalived-pod.yaml", "kube-vip.yaml", "cluster-api.yaml"];
 
 #[test]
 fn haproxy_and_keepalived_accept_them() {
     let lab = Lab::new();
     let host = lab.host("cp1", 11);
     let checks = [
-        ("haproxy", "-c", HAPROXY),
-        ("keepalived", "--config-test", KEEPALIVED),
+        ("haproxy", "-c", &HAPROXY[..]),
+        ("keepalived", "--config-test", &KEEPALIVED),
     ];
     for (program, flag, names) in checks {
         for name in names {
@@ -40,7 +41,7 @@ fn config(content: impl AsRef<[u8]>) -> Config {
 
 #[test]
 fn encodings_and_line_ends_change_nothing() {
-    for name in [HAPROXY, KEEPALIVED, MANIFESTS].concat() {
+    for name in [&HAPROXY[..], &KEEPALIVED, &NGINX, &MANIFESTS].concat() {
         let text = sample(name);
         let utf16 = format!("\u{feff}{text}");
         let gbk_comment = b"# \xbf\xd8\xd6\xc6\xbd\xda\xb5\xe3\n".as_slice();
@@ -58,7 +59,7 @@ fn encodings_and_line_ends_change_nothing() {
 
 #[test]
 fn spacing_and_the_place_of_braces_change_nothing() {
-    for name in [HAPROXY, KEEPALIVED].concat() {
+    for name in [&HAPROXY[..], &KEEPALIVED, &NGINX].concat() {
         let text = sample(name);
         let body = text.lines().filter(|line| !line.starts_with(['#', '!']));
         let body = body.collect::<Vec<_>>().join("\n");

@@ -55,12 +55,26 @@ pub fn import_all(files: &[(&str, impl AsRef<[u8]>)], options: &Options) -> Impo
     import_folder(files, files.len(), options).unwrap()
 }
 
+/// A refusal at this line, with all these words in its cause or its fix.
+#[track_caller]
+pub fn assert_refused_at(result: Result<Imported, Refusal>, line: usize, words: &[&str]) {
+    let error = result.unwrap_err().error;
+    let text = error.to_string();
+    let has_words = words.iter().all(|word| text.contains(word));
+    assert!(
+        error.line == Some(line) && has_words,
+        "no {words:?} at line {line}: {text}"
+    );
+}
+
 pub trait Checked {
     /// The config has each setting of this YAML. Lists must match in length.
     fn has(&self, yaml: &str) -> &Self;
     /// One warning, at this line, has all these words in its cause or its fix.
     fn warns(&self, line: usize, words: &[&str]) -> &Self;
     fn never_mentions(&self, word: &str) -> &Self;
+    /// The warnings that break the migration are those whose causes have these words, in order.
+    fn dangers(&self, words: &[&str]) -> &Self;
 }
 
 impl Checked for Imported {
@@ -94,6 +108,19 @@ impl Checked for Imported {
     fn never_mentions(&self, word: &str) -> &Self {
         let mentions = |each: &&Warning| each.cause.contains(word) || each.fix.contains(word);
         assert_eq!(self.warnings.iter().find(mentions), None);
+        self
+    }
+
+    #[track_caller]
+    fn dangers(&self, words: &[&str]) -> &Self {
+        let all = &self.warnings;
+        let count = all.iter().filter(|each| each.breaks_migration).count();
+        let fits =
+            |(each, word): (&Warning, &&str)| each.breaks_migration && each.cause.contains(word);
+        assert!(
+            count == words.len() && all.iter().zip(words).all(fits),
+            "not {words:?}: {all:#?}"
+        );
         self
     }
 }

@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 
 use super::global::Global;
 use super::servers::Parameters;
-use crate::config::{CheckKind, HealthCheck, Period};
+use crate::config::{CheckKind, Endpoint, HealthCheck, Period};
+use crate::import::servers::{ONLY_CONNECTS, Role, check_timeout};
 use crate::import::warning::{Place, Warnings};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -14,8 +15,9 @@ enum Protocol {
     Http,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Checks<'a> {
+    role: Role,
     /// The last `option` that chose a protocol.
     chosen: Option<(Protocol, &'a str, &'a Place)>,
     path: Option<&'a str>,
@@ -23,9 +25,22 @@ pub struct Checks<'a> {
     /// Rules that we can't follow, each with the protocol under which haproxy did.
     other_rules: Vec<(Protocol, String, &'a Place)>,
     pub timeout: Option<Period>,
+    pub timeout_place: Option<&'a Place>,
 }
 
 impl<'a> Checks<'a> {
+    pub fn new(role: Role) -> Self {
+        Self {
+            role,
+            chosen: None,
+            path: None,
+            connects_with_ssl: false,
+            other_rules: Vec::new(),
+            timeout: None,
+            timeout_place: None,
+        }
+    }
+
     /// Says whether the line was about checks.
     pub fn read(&mut self, words: &[&'a str], place: &'a Place, warnings: &mut Warnings) -> bool {
         match *words {
@@ -33,6 +48,10 @@ impl<'a> Checks<'a> {
                 self.choose(Protocol::Http, option, place, warnings);
                 if let [path] | [_, path, ..] = *arguments {
                     self.path = Some(path);
+                }
+                if self.needs_host(arguments) {
+                    let name = "option httpchk with a Host header".to_owned();
+                    self.other_rules.push((Protocol::Http, name, place));
                 }
             }
             ["option", option @ "ssl-hello-chk", ..] => {
@@ -77,7 +96,7 @@ impl<'a> Checks<'a> {
                 let path = after("uri").or(after("uri-lf")).map(|pair| pair[1]);
                 self.path = path.or(self.path);
                 let logs_in = |word: &&str| word.eq_ignore_ascii_case("authorization");
-                !arguments.iter().any(logs_in)
+                !arguments.iter().any(logs_in) && !self.needs_host(arguments)
             }
             ("http-check", "expect") => matches!(arguments, ["status", "200"] | ["string", "ok"]),
             _ => false,
@@ -92,10 +111,15 @@ impl<'a> Checks<'a> {
         }
     }
 
+    /// An apiserver answers to any name, but a web server may not.
+    fn needs_host(&self, arguments: &[&str]) -> bool {
+        let is_host = |word: &str| word == "host" || word.contains("host:");
+        self.role == Role::Other && arguments.iter().any(|word| is_host(&word.to_lowercase()))
+    }
+
     pub fn health_check(
         &self,
-        server: &Parameters,
-        server_place: &Place,
+        (server, address, server_place): (&Parameters, &Endpoint, &Place),
         connect_timeout: Option<Period>,
         global: &Global,
         warnings: &mut Warnings,
@@ -103,31 +127,47 @@ impl<'a> Checks<'a> {
         let check = server.check;
         let protocol = self.chosen.map(|(protocol, ..)| protocol);
         let ssl = self.connects_with_ssl || check.ssl.unwrap_or(server.ssl && check.port.is_none());
+        let unfollowed = || self.other_rules.iter().filter(|r| Some(r.0) == protocol);
+        // Another service may fail a request that it never got before, and would then be down.
+        let is_changed = check.detour(address).is_some() || unfollowed().next().is_some();
         let kind = match protocol {
+            _ if self.role == Role::Other && (is_changed || !server.checked) => CheckKind::Tcp,
+            Some(Protocol::Http) if self.role == Role::Other && !ssl => CheckKind::Http,
             Some(Protocol::Http) => CheckKind::Https,
             Some(Protocol::SslHello) => CheckKind::Tls,
             _ if ssl => CheckKind::Tls,
             _ => CheckKind::Tcp,
         };
-        if let (Some((Protocol::Http, _, place)), false) = (self.chosen, ssl) {
+        if let (Some((Protocol::Http, _, place)), false, Role::Api) = (self.chosen, ssl, self.role)
+        {
             warnings.add(
                 place,
                 "`option httpchk` asked in plain HTTP; the check now uses HTTPS, as apiservers do",
                 "check that the apiserver itself answers `healthCheck.path`",
             );
         }
-        for (_, name, place) in self.other_rules.iter().filter(|r| Some(r.0) == protocol) {
-            let fix = "an https check asks the backend's own port without a login, and takes \
-                       200, 401 or 403 as up; `healthCheck.certFile` gives it a login";
+        for (_, name, place) in unfollowed() {
+            let fix = match self.role {
+                Role::Api => {
+                    "an https check asks the backend's own port without a login, and takes 200, \
+                     401 or 403 as up; `healthCheck.certFile` gives it a login"
+                }
+                Role::Other => ONLY_CONNECTS,
+            };
             warnings.dropped(place, name, fix);
         }
         // `inter` bounds the whole check, unless `timeout check` divides it into steps.
-        let limit = match kind {
-            CheckKind::Tcp => self.timeout.and(connect_timeout),
-            _ => self.timeout,
+        let timeout = match (self.timeout.zip(self.timeout_place), kind) {
+            (None, _) => check.interval,
+            (Some(_), CheckKind::Tcp) => connect_timeout
+                .unwrap_or(check.interval)
+                .min(check.interval),
+            (Some((limit, place)), _) => {
+                check_timeout("timeout check", limit, check.interval, place, warnings)
+            }
         };
         let file = |base: &Option<String>, name: Option<&str>| -> Option<PathBuf> {
-            let name = name.filter(|_| ssl)?;
+            let name = name.filter(|_| ssl && kind != CheckKind::Tcp)?;
             Some(Path::new(base.as_deref().unwrap_or_default()).join(name))
         };
         let ca_file = file(&global.ca_base, check.ca_file.filter(|_| check.verifies));
@@ -143,10 +183,10 @@ impl<'a> Checks<'a> {
             kind,
             path: self
                 .path
-                .filter(|_| kind == CheckKind::Https)
+                .filter(|_| matches!(kind, CheckKind::Https | CheckKind::Http))
                 .map(Into::into),
             interval: check.interval,
-            timeout: limit.map_or(check.interval, |limit| limit.min(check.interval)),
+            timeout,
             rise: check.rise,
             fall: check.fall,
             ca_file,

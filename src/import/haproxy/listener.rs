@@ -3,7 +3,7 @@
 use super::sections::{Kind, Section, Sections};
 use super::values::host_and_port;
 use super::words::Line;
-use crate::config::Host;
+use crate::import::binds;
 use crate::import::inventory::Bind;
 use crate::import::warning::Warnings;
 
@@ -11,41 +11,11 @@ pub fn binds(lines: &[&Line], warnings: &mut Warnings) -> Vec<Bind> {
     let mut binds = Vec::new();
     for line in lines {
         if let ["bind", addresses, ..] = line.words()[..] {
-            let addresses = addresses.split(',');
-            binds.extend(addresses.filter_map(|address| bind(address, line, warnings)));
+            let bind = |text| binds::read(host_and_port(text), "bind", text, &line.place, warnings);
+            binds.extend(addresses.split(',').filter_map(bind));
         }
     }
     binds
-}
-
-fn bind(text: &str, line: &Line, warnings: &mut Warnings) -> Option<Bind> {
-    let place = &line.place;
-    let parsed = host_and_port(text).and_then(|(host, ports)| {
-        let first = ports.split('-').next()?;
-        let port: u16 = first.parse().ok().filter(|port| *port > 0)?;
-        Some((host, port, first != ports))
-    });
-    let (host, port, is_range) = warnings.require(parsed, place, "bind", text)?;
-    if is_range {
-        let cause = format!("only the first port of `bind {text}` is carried over");
-        warnings.add(place, cause, "pass --port PORT to choose another");
-    }
-    let address = match (host, host.parse()) {
-        ("" | "*", _) => None,
-        ("localhost", _) => Some([127, 0, 0, 1].into()),
-        (_, Ok(Host::Ip(ip))) => Some(ip).filter(|ip| !ip.is_unspecified()),
-        _ => {
-            let cause = format!("{host} is not an IP address, so the port opens on every address");
-            warnings.add(place, cause, "set `listenAddress` to narrow that");
-            None
-        }
-    };
-    let place = place.clone();
-    Some(Bind {
-        place,
-        address,
-        port,
-    })
 }
 
 /// The sections whose servers get this one's clients, the default first.

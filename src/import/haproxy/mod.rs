@@ -4,6 +4,7 @@ mod checks;
 mod conditions;
 mod global;
 mod listener;
+mod obstacles;
 mod others;
 mod page;
 mod proxy;
@@ -13,16 +14,17 @@ mod values;
 mod words;
 
 use super::Source;
-use super::inventory::{Bind, Inventory, Proxy};
+use super::inventory::{Bind, Inventory, OtherService, Program, Proxy, obstacle};
 use super::limits::{Budget, MAX_SECTIONS, check};
+use super::servers::Role;
 use super::warning::{Refusal, Warnings};
-use crate::config::Config;
 use global::Global;
 use sections::{Kind, Section, Sections};
 use words::Line;
 
 pub fn starts_section(word: &str) -> bool {
-    Kind::of(word).is_some()
+    // The other sections have names that any file might use.
+    Kind::of(word).is_some_and(|kind| !matches!(kind, Kind::Other(_)))
 }
 
 /// The files may be parts of one set-up, copies from several masters, or both.
@@ -54,10 +56,31 @@ pub fn read(
     for section in sections.all().iter().filter(|s| s.kind == Kind::Backend) {
         let has_servers = section.lines.iter().any(|line| line.words[0] == "server");
         if has_servers && !reached.iter().any(|other| std::ptr::eq(*other, section)) {
-            reader.read_proxy(section, &[], section, &[], Warnings::default())?;
+            reader.read_proxy(&Front::unused(section), section)?;
         }
     }
     Ok(())
+}
+
+/// The side of a proxy that takes its clients.
+struct Front<'a> {
+    section: &'a Section,
+    lines: Vec<&'a Line>,
+    binds: Vec<Bind>,
+    backends: usize,
+    warnings: Warnings,
+}
+
+impl<'a> Front<'a> {
+    fn unused(backend: &'a Section) -> Self {
+        Self {
+            section: backend,
+            lines: Vec::new(),
+            binds: Vec::new(),
+            backends: 0,
+            warnings: Warnings::default(),
+        }
+    }
 }
 
 struct Reader<'a> {
@@ -70,7 +93,7 @@ struct Reader<'a> {
 impl<'a> Reader<'a> {
     /// Returns the backends that it leads to.
     fn read_listener(&mut self, front: &'a Section) -> Result<Vec<&'a Section>, Refusal> {
-        let mut lines = self.sections.effective(front, self.budget)?;
+        let lines = self.sections.effective(front, self.budget)?;
         let mut warnings = Warnings::default();
         let binds = listener::binds(&lines, &mut warnings);
         let general = &mut self.inventory.warnings;
@@ -83,10 +106,23 @@ impl<'a> Reader<'a> {
         {
             return Ok(backends);
         }
+        let listener = Front {
+            section: front,
+            lines,
+            binds,
+            backends: backends.len(),
+            warnings,
+        };
         let mut has_servers = false;
         for back in &backends {
-            has_servers |= self.read_proxy(front, &lines, back, &binds, warnings.clone())?;
+            has_servers |= self.read_proxy(&listener, back)?;
         }
+        let Front {
+            mut lines,
+            binds,
+            warnings,
+            ..
+        } = listener;
         for back in backends.iter().filter(|back| !std::ptr::eq(**back, front)) {
             lines.extend(&back.lines);
         }
@@ -94,16 +130,16 @@ impl<'a> Reader<'a> {
         match page.and_then(|bind| page::read(&front.name, bind, &lines, has_servers)) {
             Some(page) => self.inventory.pages.push(page),
             // It has nothing for us, but the user must hear that it stays behind.
-            None if backends.is_empty() => {
+            None if !has_servers => {
                 self.inventory.warnings.extend(&warnings);
                 self.inventory.proxies.push(Proxy {
-                    name: front.name.clone(),
-                    pool: front.name.clone(),
-                    place: front.place.clone(),
                     binds,
-                    settings: Config::default(),
-                    apiserver_port: None,
-                    warnings,
+                    ..Proxy::new(
+                        Program::Haproxy,
+                        &front.name,
+                        &front.place,
+                        obstacle::NO_SERVERS,
+                    )
                 });
             }
             None => {}
@@ -112,41 +148,45 @@ impl<'a> Reader<'a> {
     }
 
     /// Says whether `back` has servers.
-    fn read_proxy(
-        &mut self,
-        front: &'a Section,
-        front_lines: &[&'a Line],
-        back: &'a Section,
-        binds: &[Bind],
-        warnings: Warnings,
-    ) -> Result<bool, Refusal> {
+    fn read_proxy(&mut self, front: &Front<'a>, back: &'a Section) -> Result<bool, Refusal> {
         let back_lines = self.sections.effective(back, self.budget)?;
         if !back_lines.iter().any(|l| l.words[0].starts_with("server")) {
             return Ok(false);
         }
-        for line in front_lines {
-            self.budget.spend_line(line.bytes(), &front.place)?;
+        let Section { name, place, .. } = front.section;
+        for line in &front.lines {
+            self.budget.spend_line(line.bytes(), place)?;
         }
-        let port = binds.first().map(|bind| bind.port);
-        let mut reader = proxy::Reader::new(&back.name, port, warnings);
-        reader.read(front_lines, &back_lines);
-        if let Some((owner, rule)) = reader.stick_table {
-            let sections = [self.sections.backend(owner, rule), Some(front)];
-            let mut lines = sections.into_iter().flatten().flat_map(|s| &s.lines);
-            reader.read_stick_table(lines.find(|line| line.words[0] == "stick-table"), rule);
-        }
-        let (settings, warnings) = reader.finish(&self.global);
+        let [api, other] = [Role::Api, Role::Other].map(|role| {
+            let port = front.binds.first().map(|bind| bind.port);
+            let mut reader = proxy::Reader::new(role, &back.name, port, front.warnings.clone());
+            reader.read(&front.lines, &back_lines);
+            if let Some((owner, rule)) = reader.stick_table {
+                let sections = [self.sections.backend(owner, rule), Some(front.section)];
+                let mut lines = sections.into_iter().flatten().flat_map(|s| &s.lines);
+                reader.read_stick_table(lines.find(|line| line.words[0] == "stick-table"), rule);
+            }
+            reader.finish(&self.global)
+        });
+        let ((api, _), (other, in_servers)) = (api, other);
+        let obstacle = obstacles::find(&front.lines, &back_lines, front.backends).or(in_servers);
+        let OtherService {
+            settings, warnings, ..
+        } = api;
         let proxies = &mut self.inventory.proxies;
         proxies.push(Proxy {
-            name: front.name.clone(),
             pool: back.name.clone(),
-            place: front.place.clone(),
-            binds: binds.to_vec(),
+            binds: front.binds.clone(),
             settings,
-            apiserver_port: None,
             warnings,
+            as_other_service: match front.backends {
+                // Nothing stays for a backend that had no clients.
+                0 => Ok(other),
+                _ => other.unless(obstacle, &front.binds),
+            },
+            ..Proxy::new(Program::Haproxy, name, place, obstacle::NO_SERVERS)
         });
-        check(proxies.len(), MAX_SECTIONS, "proxies", &front.place)?;
+        check(proxies.len(), MAX_SECTIONS, "proxies", place)?;
         Ok(true)
     }
 }

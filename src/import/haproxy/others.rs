@@ -1,10 +1,7 @@
 //! The keywords of a proxy that become no setting: which don't matter, and what to do about the
 //! rest.
 
-use crate::import::warning::{Place, Warnings};
-
-pub const TLS_PASSES_THROUGH: &str = "TLS now passes through to the apiserver, so its certificate \
-                                      must list the name that clients use";
+use crate::import::warning::{Place, Warnings, fix};
 
 /// These are read elsewhere, do nothing alone, or only shape haproxy's logs and HTTP replies.
 const HARMLESS: [&str; 31] = [
@@ -103,7 +100,6 @@ pub fn is_for_backend(words: &[&str]) -> bool {
 
 /// `pool` is the backend that is being carried over.
 pub fn warn(words: &[&str], place: &Place, pool: &str, warnings: &mut Warnings) {
-    let firewall = "every client is accepted; restrict them with a firewall";
     match *words {
         [keyword, ..] if HARMLESS.contains(&keyword) || keyword.contains("tcpka-") => {}
         ["option", option, ..] if HARMLESS_OPTIONS.contains(&option) => {}
@@ -113,15 +109,18 @@ pub fn warn(words: &[&str], place: &Place, pool: &str, warnings: &mut Warnings) 
         | ["stick", "store-request", "src", ..] => {}
         ["bind", _, ref options @ ..] => warn_of_bind(options, place, warnings),
         ["use_backend", name] if name == pool => {}
-        ["use_backend", name, ..] => warnings.add(
-            place,
-            format!("`use_backend {name}` is not carried over: every client goes to {pool}"),
-            "give other services a port of their own",
-        ),
+        ["use_backend", name, ..] if name == pool => {
+            let cause = format!("the condition of `use_backend {name}` is not carried over");
+            warnings.add(place, cause, fix::FIREWALL);
+        }
+        ["use_backend", name, ..] => {
+            let cause =
+                format!("`use_backend {name}` is not carried over: every client goes to {pool}");
+            warnings.breaking(|it| it.add(place, cause, fix::PORT_FOR_EACH));
+        }
         ["option", "tcplog", ..] | ["log-format", ..] => {
             let directive = words[..if words[0] == "option" { 2 } else { 1 }].join(" ");
-            let fix = "set `log.access: true` for a line on stdout about each connection";
-            warnings.dropped(place, &directive, fix);
+            warnings.dropped(place, &directive, fix::ACCESS_LOG);
         }
         ["timeout", name @ ("client-fin" | "server-fin"), ..] => {
             let fix = "none is needed: TCP keepalive ends connections whose peer is gone";
@@ -132,10 +131,10 @@ pub fn warn(words: &[&str], place: &Place, pool: &str, warnings: &mut Warnings) 
             warnings.dropped(place, &format!("stick {action}"), fix);
         }
         ["tcp-request", stage, "reject" | "silent-drop", ..] => {
-            warnings.dropped(place, &format!("tcp-request {stage}"), firewall);
+            warnings.dropped(place, &format!("tcp-request {stage}"), fix::FIREWALL);
         }
         ["http-request", action @ ("deny" | "auth" | "reject"), ..] => {
-            warnings.dropped(place, &format!("http-request {action}"), firewall);
+            warnings.dropped(place, &format!("http-request {action}"), fix::FIREWALL);
         }
         ["email-alert", ..] => {
             let fix = "use the alert rules in manifests/monitoring";
@@ -151,10 +150,9 @@ pub fn warn(words: &[&str], place: &Place, pool: &str, warnings: &mut Warnings) 
 fn warn_of_bind(options: &[&str], place: &Place, warnings: &mut Warnings) {
     for option in options {
         match *option {
-            "ssl" => warnings.dropped(place, "bind ssl", TLS_PASSES_THROUGH),
+            "ssl" => warnings.breaking(|it| it.dropped(place, "bind ssl", fix::TLS_PASSES_THROUGH)),
             "accept-proxy" => {
-                let fix = "stop the balancer in front from sending the PROXY header";
-                warnings.dropped(place, option, fix);
+                warnings.breaking(|it| it.dropped(place, option, fix::NO_HEADER_IN_FRONT))
             }
             "interface" | "namespace" | "maxconn" | "mss" | "tcp-ut" => {
                 warnings.unsupported(place, &format!("bind {option}"));

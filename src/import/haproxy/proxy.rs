@@ -2,11 +2,13 @@
 
 use super::checks::Checks;
 use super::global::Global;
-use super::servers::Parameters;
+use super::servers::{Check, Parameters};
 use super::words::Line;
-use super::{others, page, values};
-use crate::config::{APISERVER_PORT, Balance, Config, IdleTimeout, Period};
-use crate::import::warning::{Place, Warnings};
+use super::{obstacles, others, page, values};
+use crate::config::{APISERVER_PORT, Balance, Config, Endpoint, IdleTimeout, Period};
+use crate::import::inventory::{OtherService, obstacle};
+use crate::import::servers::Role;
+use crate::import::warning::{Place, Warnings, fix};
 
 /// haproxy takes some keywords from the frontend and others from the backend, even when a
 /// `defaults` section gives both to each.
@@ -29,11 +31,13 @@ struct Timeouts {
 struct Server<'a> {
     place: &'a Place,
     parameters: Parameters<'a>,
-    port: u16,
+    address: Endpoint,
 }
 
 pub struct Reader<'a> {
-    pub warnings: Warnings,
+    role: Role,
+    warnings: Warnings,
+    lost_a_server: bool,
     settings: Config,
     pool: &'a str,
     listen_port: u16,
@@ -48,17 +52,19 @@ pub struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(pool: &'a str, listen_port: Option<u16>, warnings: Warnings) -> Self {
+    pub fn new(role: Role, pool: &'a str, listen_port: Option<u16>, warnings: Warnings) -> Self {
         let mut settings = Config::default();
         settings.sticky.enabled = false;
         Self {
+            role,
             warnings,
+            lost_a_server: false,
             settings,
             pool,
             listen_port: listen_port.unwrap_or(APISERVER_PORT),
             timeouts: Timeouts::default(),
             max_connections: None,
-            checks: Checks::default(),
+            checks: Checks::new(role),
             default_server: Parameters::default(),
             servers: Vec::new(),
             uses_all_backups: false,
@@ -85,8 +91,7 @@ impl<'a> Reader<'a> {
 
     fn warn_of_http_mode(&mut self, front: &[&Line], back: &[&Line]) {
         for lines in [front, back] {
-            let mode = lines.iter().rfind(|line| line.words[0] == "mode");
-            if let Some(line) = mode.filter(|line| line.words()[1..] == ["http"]) {
+            if let Some(line) = obstacles::http_mode(lines) {
                 self.warnings.add(
                     &line.place,
                     "`mode http` applies to the apiserver's proxy, where it breaks TLS or client \
@@ -143,14 +148,17 @@ impl<'a> Reader<'a> {
         true
     }
 
-    fn read_timeout(&mut self, name: &str, time: &str, place: &Place) -> bool {
+    fn read_timeout(&mut self, name: &str, time: &str, place: &'a Place) -> bool {
         let setting = match name {
             "connect" | "contimeout" => &mut self.timeouts.connect,
             "client" | "clitimeout" => &mut self.timeouts.client,
             "server" | "srvtimeout" => &mut self.timeouts.server,
             "queue" => &mut self.timeouts.queue,
             "tunnel" => &mut self.timeouts.tunnel,
-            "check" => &mut self.checks.timeout,
+            "check" => {
+                self.checks.timeout_place = Some(place);
+                &mut self.checks.timeout
+            }
             _ => return false,
         };
         let directive = format!("timeout {name}");
@@ -187,11 +195,12 @@ impl<'a> Reader<'a> {
             return warnings.add(place, cause, "add it to `backends` when it is to serve");
         }
         let backend = parameters.backend(name, address, self.listen_port, place, warnings);
+        self.lost_a_server |= backend.is_none();
         if let Some(backend) = backend {
             self.servers.push(Server {
                 place,
                 parameters,
-                port: backend.address.port,
+                address: backend.address.clone(),
             });
             self.settings.backends.push(backend);
         }
@@ -220,7 +229,8 @@ impl<'a> Reader<'a> {
         }
     }
 
-    pub fn finish(mut self, global: &Global) -> (Config, Warnings) {
+    /// Also returns what in its servers keeps it from being a plain TCP port.
+    pub fn finish(mut self, global: &Global) -> (OtherService, Option<&'static str>) {
         let Timeouts {
             connect,
             queue,
@@ -238,7 +248,26 @@ impl<'a> Reader<'a> {
             self.settings.max_connections = lowest;
         }
         self.merge_servers(global);
-        (self.settings, self.warnings)
+        let header = |server: &Server| server.parameters.proxy_protocol.map(|each| each.0);
+        let proxy_protocol = self.servers.first().and_then(header);
+        let any = |has: &dyn Fn(&Server) -> bool| self.servers.iter().any(has);
+        let obstacles = [
+            (self.lost_a_server, obstacle::UNREAD_SERVER),
+            (any(&|server| server.parameters.ssl), obstacle::TLS),
+            (
+                any(&|server| header(server) != proxy_protocol),
+                "its servers differ in `send-proxy`",
+            ),
+        ];
+        let service = OtherService {
+            settings: self.settings,
+            proxy_protocol,
+            warnings: self.warnings,
+        };
+        (
+            service,
+            obstacles.into_iter().find(|each| each.0).map(|each| each.1),
+        )
     }
 
     /// haproxy sets for each server what we set for all; the first checked primary decides.
@@ -249,14 +278,20 @@ impl<'a> Reader<'a> {
         };
         let (settings, warnings) = (&mut self.settings, &mut self.warnings);
         let (chosen, connect) = (&model.parameters, self.timeouts.connect);
-        settings.health_check =
-            self.checks
-                .health_check(chosen, model.place, connect, global, warnings);
+        let checked = (chosen, &model.address, model.place);
+        settings.health_check = self.checks.health_check(checked, connect, global, warnings);
         settings.slow_start = chosen.slow_start;
         if chosen.closes_when_down {
             settings.timeouts.drain = Period::default();
         }
-        let shared = |p: &Parameters<'a>| (p.check, p.slow_start, p.closes_when_down);
+        let shared = |p: &Parameters<'a>| {
+            let check = Check {
+                address: None,
+                port: None,
+                ..p.check
+            };
+            (check, p.slow_start, p.closes_when_down)
+        };
         for server in &self.servers {
             let (place, parameters) = (server.place, &server.parameters);
             if !parameters.checked {
@@ -267,12 +302,16 @@ impl<'a> Reader<'a> {
                 let cause = format!("this server's own check settings give way to line {line}'s");
                 warnings.add(place, cause, "one `healthCheck` serves all; look it over");
             }
-            if parameters.check.port.is_some_and(|p| p != server.port) {
-                let fix = "checks go to the backend's own port; see that it answers them";
-                warnings.dropped(place, "port", fix);
+            if let Some(keyword) = parameters.check.detour(&server.address) {
+                let fix =
+                    "checks go to the backend's own address and port; see that it answers them";
+                warnings.dropped(place, keyword, fix);
             }
             if parameters.ssl {
-                warnings.dropped(place, "ssl", others::TLS_PASSES_THROUGH);
+                warnings.dropped(place, "ssl", fix::TLS_PASSES_THROUGH);
+            }
+            if let (Some((_, keyword)), Role::Api) = (parameters.proxy_protocol, self.role) {
+                warnings.breaking(|it| it.dropped(place, keyword, fix::NO_HEADER_BEHIND));
             }
         }
         let mut backups = self.servers.iter().filter(|s| s.parameters.backup);

@@ -1,10 +1,10 @@
 //! `server` and `default-server` lines.
 
 use super::values;
-use crate::config::{Backend, Period};
+use crate::config::{Backend, Endpoint, Period, ProxyProtocol};
 use crate::import::warning::{Place, Warnings};
 
-/// Those that take a value and change nothing that a client of the apiserver could notice.
+/// Those that take a value and change nothing that a client could notice.
 const HARMLESS_WITH_VALUE: [&str; 21] = [
     "alpn",
     "check-alpn",
@@ -62,9 +62,22 @@ pub struct Check<'a> {
     pub fall: u32,
     pub ssl: Option<bool>,
     pub port: Option<u16>,
+    pub address: Option<&'a str>,
     pub verifies: bool,
     pub ca_file: Option<&'a str>,
     pub certificate: Option<&'a str>,
+}
+
+impl Check<'_> {
+    /// The keyword that sends the check elsewhere than to `server`.
+    pub fn detour(&self, server: &Endpoint) -> Option<&'static str> {
+        let is_elsewhere = |address: &str| address.parse().as_ref() != Ok(&server.host);
+        let port = self
+            .port
+            .is_some_and(|port| port != server.port)
+            .then_some("port");
+        port.or(self.address.is_some_and(is_elsewhere).then_some("addr"))
+    }
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -76,6 +89,8 @@ pub struct Parameters<'a> {
     pub backup: bool,
     pub closes_when_down: bool,
     pub slow_start: Period,
+    /// With the keyword that asked for it.
+    pub proxy_protocol: Option<(ProxyProtocol, &'a str)>,
     weight: u16,
     max_connections: u32,
     min_connections: u32,
@@ -90,6 +105,7 @@ impl Default for Parameters<'_> {
                 fall: 3,
                 ssl: None,
                 port: None,
+                address: None,
                 verifies: true,
                 ca_file: None,
                 certificate: None,
@@ -100,6 +116,7 @@ impl Default for Parameters<'_> {
             backup: false,
             closes_when_down: false,
             slow_start: Period::default(),
+            proxy_protocol: None,
             weight: 1,
             max_connections: 0,
             min_connections: 0,
@@ -124,7 +141,7 @@ impl<'a> Parameters<'a> {
                 None => match fix_for(keyword) {
                     Some(fix) => warnings.dropped(place, keyword, fix),
                     None => {
-                        warn_of_flag(keyword, place, warnings);
+                        warnings.unsupported(place, keyword);
                         continue;
                     }
                 },
@@ -133,7 +150,7 @@ impl<'a> Parameters<'a> {
         }
     }
 
-    fn apply_flag(&mut self, keyword: &str) -> bool {
+    fn apply_flag(&mut self, keyword: &'a str) -> bool {
         let (on, flag) = match keyword.strip_prefix("no-") {
             Some(flag) => (false, flag),
             None => (true, keyword),
@@ -144,7 +161,12 @@ impl<'a> Parameters<'a> {
             "ssl" => self.ssl = on,
             "backup" => self.backup = on,
             "disabled" | "enabled" => self.disabled = flag == "disabled",
-            "stick" | "tfo" | "allow-0rtt" | "ssl-reuse" => {}
+            "send-proxy" => self.proxy_protocol = on.then_some((ProxyProtocol::V1, flag)),
+            // The longer two add nothing unless haproxy ended the client's TLS.
+            "send-proxy-v2" | "send-proxy-v2-ssl" | "send-proxy-v2-ssl-cn" => {
+                self.proxy_protocol = on.then_some((ProxyProtocol::V2, flag));
+            }
+            "check-send-proxy" | "stick" | "tfo" | "allow-0rtt" | "ssl-reuse" => {}
             // Turning off what we never do, or pinning a TLS version, changes nothing.
             _ => return !on || flag.starts_with("force-"),
         }
@@ -163,6 +185,7 @@ impl<'a> Parameters<'a> {
             "rise" => set(&mut check.rise, count()),
             "fall" => set(&mut check.fall, count()),
             "port" => set(&mut check.port, value.parse().ok().map(Some)),
+            "addr" => set(&mut check.address, Some(Some(value))),
             "verify" => set(&mut check.verifies, Some(value != "none")),
             "ca-file" => set(&mut check.ca_file, Some(Some(value))),
             "crt" => set(&mut check.certificate, Some(Some(value))),
@@ -184,19 +207,25 @@ impl<'a> Parameters<'a> {
         place: &Place,
         warnings: &mut Warnings,
     ) -> Option<Backend> {
+        // The spaces in `server {{ name }} …` would make a host name of `name`.
+        if name == "{{" {
+            let cause = "this server is a template's placeholder, so it is left out";
+            warnings.breaking(|it| it.add(place, cause, "name the file as it is on a master"));
+            return None;
+        }
         let endpoint = values::server_address(address, listen_port);
-        let endpoint = warnings.require(endpoint, place, "server", address)?;
+        let endpoint = warnings.breaking(|it| it.require(endpoint, place, "server", address))?;
         // Alone, `minconn` acts as `maxconn`.
         let limit = self.max_connections.max(self.min_connections);
         if (1..limit).contains(&self.min_connections) {
-            let fix = format!("none is needed: the limit is always {limit}, whatever the load");
-            warnings.dropped(place, "minconn", &fix);
+            let fix = "none is needed: the limit is always `maxconn`, whatever the load";
+            warnings.dropped(place, "minconn", fix);
         }
         if limit > 0 && !self.slow_start.0.is_zero() {
             warnings.add(
                 place,
                 "`slowstart` now raises only the server's weight, not its connection limit too",
-                "lengthen `slowStart` if a recovered apiserver is swamped",
+                "lengthen `slowStart` if a recovered server is swamped",
             );
         }
         Some(Backend {
@@ -215,16 +244,6 @@ fn fix_for(keyword: &str) -> Option<&'static str> {
             Some("checks run at one rate; lower `healthCheck.interval` to notice changes sooner")
         }
         "maxqueue" => Some("all backends share one queue; set `maxQueue` to bound it"),
-        "addr" => Some("checks go to the backend's own address; see that it answers them"),
         _ => None,
-    }
-}
-
-fn warn_of_flag(keyword: &str, place: &Place, warnings: &mut Warnings) {
-    if keyword.contains("send-proxy") {
-        let fix = "point the backend at the apiserver itself, which takes no PROXY header";
-        warnings.dropped(place, keyword, fix);
-    } else {
-        warnings.unsupported(place, keyword);
     }
 }

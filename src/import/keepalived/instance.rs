@@ -4,10 +4,10 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use super::tree::Statement;
-use super::{File, tracking, values};
+use super::{File, globals, tracking, values};
 use crate::config::{Period, Secret, Vip, Vrrp};
 use crate::import::inventory::Router;
-use crate::import::variables::first_reference;
+use crate::import::variables::{first_reference, is_filled};
 use crate::import::warning::{Place, Warnings};
 
 const DEFAULT_PRIORITY: u8 = 100;
@@ -18,13 +18,14 @@ const SWITCH_AT_ONCE: &str =
     "remove it from every keepalived first, or the two won't hear each other";
 
 /// These are read below, or tune what we do in our own way.
-const READ_OR_HARMLESS: [&str; 45] = [
+const READ_OR_HARMLESS: [&str; 46] = [
     "accept",
     "advert_int",
     "authentication",
     "check_unicast_src",
     "debug",
     "dont_track_primary",
+    "down_timer_adverts",
     "garp_lower_prio_delay",
     "garp_lower_prio_repeat",
     "garp_master_delay",
@@ -81,13 +82,13 @@ pub fn read(instance: &Statement, file: &File) -> Router {
     }
     for group in file.named("vrrp_sync_group") {
         let members = group.last("group").map_or(&[][..], |list| &list.block);
-        if members
-            .iter()
-            .any(|m| m.words().contains(&instance.value()))
-        {
-            let fix = "this VIP now moves alone; once keepalived is gone, list in `vip` the \
-                       addresses that must move with it";
-            router.warnings.dropped(&group.place, group.keyword(), fix);
+        let mut names = members.iter().flat_map(Statement::words);
+        if names.clone().any(|name| name == instance.value()) {
+            if names.any(|name| name != instance.value()) {
+                let fix = "this VIP now moves alone; once keepalived is gone, list in `vip` the \
+                           addresses that must move with it";
+                router.warnings.dropped(&group.place, group.keyword(), fix);
+            }
             for statement in group.block.iter().filter(|each| each.keyword() != "group") {
                 warn_of(statement, file, &mut router);
             }
@@ -97,7 +98,7 @@ pub fn read(instance: &Statement, file: &File) -> Router {
 }
 
 fn plain_word(text: &str) -> Option<String> {
-    (!text.is_empty() && !text.contains(['$', '{'])).then(|| text.to_owned())
+    is_filled(text).then(|| text.to_owned())
 }
 
 fn entries<'a>(instance: &'a Statement, keyword: &'a str) -> impl Iterator<Item = &'a Statement> {
@@ -139,7 +140,10 @@ fn read_vips(instance: &Statement, router: &mut Router) {
 fn vips_of(entry: &Statement, list: &str, router: &mut Router) -> Vec<Vip> {
     let (place, warnings) = (&entry.place, &mut router.warnings);
     let first = entry.keyword();
-    let Some(vip) = warnings.require(first.parse().ok(), place, list, first) else {
+    let Some(vip) = router
+        .vip_warnings
+        .require(first.parse().ok(), place, list, first)
+    else {
         return Vec::new();
     };
     let mut vips = vec![vip];
@@ -183,7 +187,7 @@ fn read_addresses(instance: &Statement, router: &mut Router) {
         let words = entry.words().into_iter();
         for word in words.take_while(|word| !word.ends_with("_ttl")) {
             let peer = values::address(word);
-            let peer = warnings.require(peer, &entry.place, "unicast_peer", word);
+            let peer = warnings.breaking(|it| it.require(peer, &entry.place, "unicast_peer", word));
             router.peers.extend(peer);
         }
     }
@@ -194,7 +198,8 @@ fn vrrp(instance: &Statement, file: &File, router: &mut Router) -> Vrrp {
     let warnings = &mut router.warnings;
     let mut number = |statement: Option<&Statement>, lowest: u8, highest: u8| {
         let in_range = |number: &u8| (lowest..=highest).contains(number);
-        statement?.parsed(warnings, |text| text.parse().ok().filter(in_range))
+        let statement = statement?;
+        warnings.breaking(|it| statement.parsed(it, |text| text.parse().ok().filter(in_range)))
     };
     let version = instance.last("version").or(file.global("vrrp_version"));
     let version = if over_ipv6 {
@@ -210,14 +215,10 @@ fn vrrp(instance: &Statement, file: &File, router: &mut Router) -> Vrrp {
     });
     let defaults = Vrrp::default();
     if router_id.is_none() {
-        warnings.add(
-            &instance.place,
-            format!(
-                "no `virtual_router_id` is known, so {} is used",
-                defaults.router_id
-            ),
-            "set `vrrp.routerId` to the one that keepalived uses",
-        );
+        let used = defaults.router_id;
+        let cause = format!("no `virtual_router_id` is known, so {used} is used");
+        let fix = "set `vrrp.routerId` to the one that keepalived uses";
+        warnings.breaking(|it| it.add(&instance.place, cause, fix));
     }
     let strict = instance.last("strict_mode").or(file.global("vrrp_strict"));
     let strict = strict.is_some_and(values::is_on);
@@ -229,7 +230,23 @@ fn vrrp(instance: &Statement, file: &File, router: &mut Router) -> Vrrp {
         ..defaults
     };
     vrrp.advert_interval = advert_interval(instance, vrrp.version, warnings);
-    vrrp.password = password(instance, vrrp.version, strict, warnings);
+    // Outside strict mode keepalived keeps an instance's own `version 2`, though no RFC has that.
+    match instance
+        .last("version")
+        .filter(|it| it.value() == "2" && over_ipv6 && !strict)
+    {
+        Some(version) => warnings.breaking(|it| {
+            it.add(
+                &version.place,
+                "`version 2` is not carried over: an IPv6 VIP needs version 3",
+                "set `version 3` in every keepalived first, or the two won't hear each other",
+            );
+        }),
+        None => vrrp.password = password(instance, vrrp.version, strict, warnings),
+    }
+    if !strict {
+        globals::warn_of_down_timer(instance, file, warnings);
+    }
     // Strict mode lets only the owner start as master.
     let starts_as_master = priority == OWNER_PRIORITY || (state == Some("MASTER") && !strict);
     preemption(instance, starts_as_master, strict, &mut vrrp, warnings);
@@ -242,7 +259,7 @@ fn vrrp(instance: &Statement, file: &File, router: &mut Router) -> Vrrp {
 /// Rounded to what the version's packets can say, as keepalived does.
 fn advert_interval(instance: &Statement, version: u8, warnings: &mut Warnings) -> Period {
     let written = instance.last("advert_int");
-    let written = written.and_then(|each| each.parsed(warnings, values::seconds));
+    let written = written.and_then(|each| warnings.breaking(|it| each.parsed(it, values::seconds)));
     let (step, most_steps) = if version == 2 {
         (1000, 255)
     } else {
@@ -301,18 +318,20 @@ fn password(
         _ if version == 3 => "VRRP version 3 has no passwords",
         _ if strict => "`vrrp_strict` turns passwords off",
         Some(("AH", place)) => {
-            warnings.dropped(place, "auth_type AH", SWITCH_AT_ONCE);
+            warnings.breaking(|it| it.dropped(place, "auth_type AH", SWITCH_AT_ONCE));
             return None;
         }
         Some(("PASS", _)) => {
             if let Some(name) = first_reference(password).filter(|_| password.starts_with("${")) {
-                warnings.unset(place, "auth_pass", name);
+                warnings.breaking(|it| it.unset(place, "auth_pass", name));
                 return None;
             }
             let password = &password[..password.ceil_char_boundary(PASSWORD_BYTES)];
             if password.contains(char::REPLACEMENT_CHARACTER) {
                 let cause = "`auth_pass` is not UTF-8, so the config's password will differ";
-                warnings.add(place, cause, "give every keepalived an ASCII one first");
+                warnings.breaking(|it| {
+                    it.add(place, cause, "give every keepalived an ASCII one first")
+                });
             }
             return (!password.is_empty()).then(|| Secret::new(password));
         }
@@ -334,26 +353,26 @@ fn warn_of_other_group(instance: &Statement, file: &File, ipv6: bool, warnings: 
     };
     let group = instance.last("mcast_dst_ip").or(file.global(keyword));
     if let Some(group) = group.filter(|group| values::address(group.value()) != Some(standard)) {
-        warnings.dropped(&group.place, group.keyword(), SWITCH_AT_ONCE);
+        warnings.breaking(|it| it.dropped(&group.place, group.keyword(), SWITCH_AT_ONCE));
     }
 }
 
 fn warn_of(statement: &Statement, file: &File, router: &mut Router) {
     let (keyword, place) = (statement.keyword(), &statement.place);
     let fix = match keyword {
-        _ if keyword.starts_with("track_") => return tracking::warn(statement, file, router),
+        _ if keyword.starts_with("track_") => return tracking::read(statement, file, router),
         _ if keyword.starts_with("notify") => {
             "if it must still run, put it in `notify.command`, where it gets the role in KUBEHA_ROLE"
         }
-        "auth_hmac" => SWITCH_AT_ONCE,
+        "auth_hmac" => {
+            return (router.warnings).breaking(|it| it.dropped(place, keyword, SWITCH_AT_ONCE));
+        }
         "smtp_alert" if !values::is_on(statement) => return,
         "smtp_alert" => "use the alert rules in manifests/monitoring",
         "use_vmac" | "use_vmac_addr" | "use_ipvlan" => {
             "the VIP uses its holder's own MAC address; check that nothing pins the virtual one"
         }
-        "garp_master_refresh" => {
-            "none is needed: the VIP is announced after a takeover, and again if anyone claims it"
-        }
+        "garp_master_refresh" => globals::ANNOUNCED_AS_NEEDED,
         "virtual_routes" | "virtual_rules" => "add and remove them in `notify.command`",
         _ => return router.warnings.unsupported(place, keyword),
     };

@@ -1,6 +1,7 @@
 //! Reads keepalived.conf.
 
 mod expand;
+mod globals;
 mod instance;
 mod repetition;
 mod tracking;
@@ -17,7 +18,7 @@ use super::{Includes, Source};
 use crate::config::Node;
 use tree::Statement;
 
-pub use expand::without_comment;
+pub use expand::{is_include, without_comment};
 
 /// Top-level blocks that do nothing until an instance or a virtual server refers to them.
 const DEFINITIONS: [&str; 10] = [
@@ -34,7 +35,7 @@ const DEFINITIONS: [&str; 10] = [
 ];
 
 pub fn is_top_level(word: &str) -> bool {
-    tree::TOP_LEVEL.contains(&word) || expand::is_include(word)
+    tree::TOP_LEVEL.contains(&word)
 }
 
 /// Reads each file once for every host that its `@` lines tell apart.
@@ -107,13 +108,7 @@ pub fn read_lines(
         let sections = inventory.routers.len().max(inventory.proxies.len());
         check(sections, MAX_SECTIONS, "sections", place)?;
     }
-    if let Some(fifo) = file
-        .global("vrrp_notify_fifo")
-        .or(file.global("notify_fifo"))
-    {
-        let fix = "have `notify.command` tell its reader";
-        inventory.warnings.dropped(&fifo.place, fifo.keyword(), fix);
-    }
+    globals::warn(&file, &mut inventory.warnings);
     Ok(())
 }
 

@@ -1,14 +1,14 @@
-//! Explains what becomes of `track_script` and the other things that an instance watched.
+//! Reads `track_script` and the other things that an instance watched.
 
 use super::File;
 use super::tree::Statement;
-use crate::import::inventory::Router;
+use crate::import::inventory::{Router, Tracker, Watched};
 
 /// Words that show a script or a process check to be about the balancer or the apiserver.
 const BALANCER_WORDS: [&str; 2] = ["haproxy", "nginx"];
 const APISERVER_WORDS: [&str; 5] = ["apiserver", "6443", "8443", "healthz", "readyz"];
 
-pub fn warn(list: &Statement, file: &File, router: &mut Router) {
+pub fn read(list: &Statement, file: &File, router: &mut Router) {
     let keyword = list.keyword();
     for entry in &list.block {
         let name = entry.keyword();
@@ -25,28 +25,16 @@ pub fn warn(list: &Statement, file: &File, router: &mut Router) {
         let watched = watched.map_or(String::new(), |each| each.words().join(" "));
         let clues = format!("{name} {watched}").to_lowercase();
         let mentions = |words: &[&str]| words.iter().any(|word| clues.contains(word));
-        let (mut cause, fix) = if mentions(&BALANCER_WORDS) {
-            (
-                format!("`{keyword} {name}` watched the balancer, and is no longer needed"),
-                "none is needed: one process balances and holds the VIP, and gives it up if it stops",
-            )
-        } else if mentions(&APISERVER_WORDS) {
-            (
-                format!("`{keyword} {name}` watched the API's port, and is no longer needed"),
-                "none is needed: the holder checks every apiserver, and sends clients to those that work",
-            )
-        } else {
-            (
-                format!("`{keyword} {name}` is not carried over"),
-                "none is needed if it watched haproxy or the apiserver; otherwise have it run \
-                 `kubeha-lb step-down` on a failure",
-            )
-        };
-        if let Some(bonus) = weight(entry, definition).filter(|weight| *weight > 0) {
-            cause +=
-                &format!("; on nodes that still run keepalived it adds {bonus} to the priority");
-        }
-        router.warnings.add(&entry.place, cause, fix);
+        router.trackers.push(Tracker {
+            place: entry.place.clone(),
+            directive: format!("{keyword} {name}"),
+            watched: match (mentions(&BALANCER_WORDS), mentions(&APISERVER_WORDS)) {
+                (true, _) => Watched::Balancer,
+                (false, true) => Watched::Api,
+                (false, false) => Watched::Unknown,
+            },
+            bonus: weight(entry, definition).filter(|weight| *weight > 0),
+        });
     }
 }
 

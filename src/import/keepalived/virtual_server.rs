@@ -5,13 +5,13 @@ use std::net::SocketAddr;
 use super::tree::Statement;
 use super::{File, values};
 use crate::config::{Backend, Balance, CheckKind, Config, HealthCheck, Period};
-use crate::import::inventory::{Bind, Proxy};
+use crate::import::inventory::{Bind, OtherService, Program, Proxy, obstacle};
+use crate::import::servers::{ONLY_CONNECTS, Role, check_timeout, set_weights};
 use crate::import::warning::Warnings;
 
 const DEFAULT_DELAY_LOOP: Period = Period::from_secs(60);
 const DEFAULT_CONNECT_TIMEOUT: Period = Period::from_secs(5);
 const DEFAULT_PERSISTENCE: Period = Period::from_secs(360);
-const MAX_WEIGHT: u32 = 256;
 
 /// These are read where they count, or have no meaning outside the kernel's balancer.
 const READ_OR_HARMLESS: [&str; 19] = [
@@ -39,7 +39,34 @@ const READ_OR_HARMLESS: [&str; 19] = [
 pub fn read(server: &Statement, file: &File) -> Proxy {
     let mut warnings = Warnings::default();
     let binds = binds(server, file, &mut warnings);
+    warnings.relay_hides_clients(&server.place, "LVS");
     let port = binds.first().map(|bind| bind.port);
+    let [api, other] =
+        [Role::Api, Role::Other].map(|role| service(server, port, role, warnings.clone()));
+    let protocol = server.last("protocol").map(Statement::value);
+    let is_tcp = protocol.is_none_or(|name| name.eq_ignore_ascii_case("TCP"));
+    let name = server.words()[1..].join(":");
+    Proxy {
+        may_be_the_apiservers: is_tcp,
+        settings: api.settings,
+        warnings: api.warnings,
+        as_other_service: other.unless((!is_tcp).then_some(obstacle::UDP), &binds),
+        binds,
+        ..Proxy::new(
+            Program::Keepalived,
+            &name,
+            &server.place,
+            obstacle::NO_SERVERS,
+        )
+    }
+}
+
+fn service(
+    server: &Statement,
+    port: Option<u16>,
+    role: Role,
+    mut warnings: Warnings,
+) -> OtherService {
     let mut settings = Config {
         balance: Balance::LeastConnections,
         ..Config::default()
@@ -59,7 +86,7 @@ pub fn read(server: &Statement, file: &File) -> Proxy {
         weights.push(number(real.last("weight").or(server.last("weight"))).unwrap_or(1));
         backend.max_connections = number(real.last("uthreshold")).filter(|limit| *limit > 0);
         settings.backends.push(backend);
-        let own = health_check(real, server, &mut warnings);
+        let own = health_check(real, server, role, &mut warnings);
         if *check.get_or_insert_with(|| own.clone()) != own {
             let cause = "this server's own check settings give way to the first server's";
             warnings.add(
@@ -70,34 +97,16 @@ pub fn read(server: &Statement, file: &File) -> Proxy {
         }
     }
     settings.health_check = check.unwrap_or_default();
-    // LVS weights go up to 65535, and only their ratios count.
-    let scale = weights
-        .iter()
-        .max()
-        .map_or(1, |most| most.div_ceil(MAX_WEIGHT).max(1));
-    for (backend, weight) in settings.backends.iter_mut().zip(weights) {
-        backend.weight = weight.div_ceil(scale) as u16;
-    }
+    set_weights(&mut settings.backends, &weights);
     if let Some(sorry) = server.last("sorry_server")
         && let Some(mut backend) = backend(sorry, port, &mut warnings)
     {
         backend.backup = true;
         settings.backends.push(backend);
     }
-    if server
-        .last("protocol")
-        .is_some_and(|p| !p.value().eq_ignore_ascii_case("TCP"))
-    {
-        settings.backends.clear();
-    }
-    let name = server.words()[1..].join(":");
-    Proxy {
-        pool: name.clone(),
-        name,
-        place: server.place.clone(),
-        binds,
+    OtherService {
         settings,
-        apiserver_port: None,
+        proxy_protocol: None,
         warnings,
     }
 }
@@ -119,11 +128,7 @@ fn binds(server: &Statement, file: &File, warnings: &mut Warnings) -> Vec<Bind> 
         let place = entry.place.clone();
         let (address, port) =
             warnings.require(parsed, &place, "virtual_server", &words.join(" "))?;
-        Some(Bind {
-            place,
-            address: Some(address),
-            port,
-        })
+        Some(Bind::new(&place, Some(address), port))
     };
     entries.into_iter().filter_map(bind).collect()
 }
@@ -154,15 +159,17 @@ fn read_setting(statement: &Statement, settings: &mut Config, warnings: &mut War
                 settings.sticky.expire = time;
             }
         }
-        "lb_kind" | "lvs_method" => warnings.add(
-            place,
-            format!(
-                "`{keyword} {value}` is not carried over: connections are relayed, so apiservers \
-                 see the holder's address and not the client's"
-            ),
-            "remove the VIP from each server's loopback or tunnel, if it is there, before \
-             kubeha-lb starts on it",
-        ),
+        "lb_kind" | "lvs_method" => {
+            let cause = format!("`{keyword} {value}` is not carried over: connections are relayed");
+            if value == "NAT" {
+                let fix =
+                    "none is needed, unless the servers' default route is through the VIP's holder";
+                return warnings.add(place, cause, fix);
+            }
+            let fix = "remove the VIP from each server's loopback or tunnel, if it is there, before \
+                       kubeha-lb starts on it";
+            warnings.breaking(|it| it.add(place, cause, fix));
+        }
         "sorry_server" => {}
         _ if READ_OR_HARMLESS.contains(&keyword) => {}
         _ => warnings.unsupported(place, keyword),
@@ -173,18 +180,26 @@ fn backend(real: &Statement, port: Option<u16>, warnings: &mut Warnings) -> Opti
     let words = real.words();
     let port = words.get(2).map_or(port, |port| port.parse().ok());
     let parsed = values::address(real.value()).zip(port.filter(|port| *port > 0));
-    let address = warnings.require(parsed, &real.place, real.keyword(), &words[1..].join(" "))?;
+    let written = words[1..].join(" ");
+    let address =
+        warnings.breaking(|it| it.require(parsed, &real.place, real.keyword(), &written))?;
     let address = SocketAddr::from(address);
     Some(Backend::new(address.to_string(), address.into()))
 }
 
-fn health_check(real: &Statement, server: &Statement, warnings: &mut Warnings) -> HealthCheck {
+fn health_check(
+    real: &Statement,
+    server: &Statement,
+    role: Role,
+    warnings: &mut Warnings,
+) -> HealthCheck {
     let find = |keyword: &str| real.last(keyword);
     let checker = find("SSL_GET").or(find("HTTP_GET")).or(find("TCP_CHECK"));
     for statement in &real.block {
         let (keyword, place) = (statement.keyword(), &statement.place);
         match keyword {
             "SSL_GET" | "TCP_CHECK" => {}
+            "HTTP_GET" if role == Role::Other => {}
             "HTTP_GET" => warnings.add(
                 place,
                 "`HTTP_GET` asked in plain HTTP; the check now uses HTTPS, as apiservers do",
@@ -205,7 +220,13 @@ fn health_check(real: &Statement, server: &Statement, warnings: &mut Warnings) -
             ..HealthCheck::default()
         };
     };
-    warn_of_checker(checker, real, warnings);
+    let is_followed = warn_of_checker(checker, real, role, warnings);
+    let kind = match (checker.keyword(), role) {
+        ("TCP_CHECK", _) => CheckKind::Tcp,
+        (_, Role::Other) if !is_followed => CheckKind::Tcp,
+        ("HTTP_GET", Role::Other) => CheckKind::Http,
+        _ => CheckKind::Https,
+    };
     let inherited = |keyword: &str| {
         [checker, real, server]
             .into_iter()
@@ -222,20 +243,32 @@ fn health_check(real: &Statement, server: &Statement, warnings: &mut Warnings) -
     let url = checker.block.iter().find(|each| each.keyword() == "url");
     let path = url.and_then(|url| url.last("path"));
     HealthCheck {
-        kind: match checker.keyword() {
-            "TCP_CHECK" => CheckKind::Tcp,
-            _ => CheckKind::Https,
-        },
-        path: path.map(|path| path.value().to_owned()),
+        kind,
+        path: path
+            .filter(|_| kind != CheckKind::Tcp)
+            .map(|path| path.value().to_owned()),
         interval,
-        timeout: timeout.min(interval),
+        timeout: check_timeout(
+            "connect_timeout",
+            timeout,
+            interval,
+            &checker.place,
+            warnings,
+        ),
         rise: 1,
         fall: u32::from(retries.unwrap_or(1)) + 1,
         ..HealthCheck::default()
     }
 }
 
-fn warn_of_checker(checker: &Statement, real: &Statement, warnings: &mut Warnings) {
+/// Says whether our check asks the same and wants the same.
+fn warn_of_checker(
+    checker: &Statement,
+    real: &Statement,
+    role: Role,
+    warnings: &mut Warnings,
+) -> bool {
+    let mut is_followed = true;
     let urls = || checker.block.iter().filter(|each| each.keyword() == "url");
     for statement in checker
         .block
@@ -252,10 +285,17 @@ fn warn_of_checker(checker: &Statement, real: &Statement, warnings: &mut Warning
             ["status_code" | "digest" | "regex", ..] => "a check takes 200, 401 or 403 as up",
             _ => continue,
         };
+        is_followed = false;
+        let fix = if role == Role::Api {
+            fix
+        } else {
+            ONLY_CONNECTS
+        };
         warnings.dropped(&statement.place, statement.keyword(), fix);
     }
     if let Some(second) = urls().nth(1) {
         let cause = "only the first `url` is carried over";
         warnings.add(&second.place, cause, "choose one in `healthCheck.path`");
     }
+    is_followed
 }

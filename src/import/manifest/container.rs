@@ -66,11 +66,13 @@ impl<'a> Container<'a> {
         }
     }
 
-    /// The mount that looks like haproxy's or keepalived's own file, or its folder.
+    /// The mount that looks like the program's own file, or its folder.
     pub fn settings_mount(&self) -> Option<&'a Node> {
         let endings = [
             "haproxy.cfg",
             "keepalived.conf",
+            "nginx.conf",
+            "/nginx",
             "/haproxy",
             "/keepalived",
             "/assets",

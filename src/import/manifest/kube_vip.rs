@@ -5,14 +5,15 @@ use std::net::IpAddr;
 use super::container::{Container, Setting};
 use super::{items_at, text_at};
 use crate::config::{APISERVER_PORT, Address, Backend, Config, Endpoint, Vip};
-use crate::import::inventory::{Bind, Inventory, Proxy, Router};
-use crate::import::warning::{Place, Warnings};
+use crate::import::inventory::{Bind, Inventory, Program, Proxy, Router, obstacle};
+use crate::import::variables::{first_reference, is_filled};
+use crate::import::warning::{Place, Refusal, Warnings};
 use crate::yaml::Node;
 
 const NAME: &str = "kube-vip";
 
 /// Each variable, with the flag and the config file's key that mean the same.
-const SYNONYMS: [(&str, &str, &str); 14] = [
+const SYNONYMS: [(&str, &str, &str); 16] = [
     ("address", "address", "address"),
     ("vip_address", "vip", "vip"),
     ("vip_subnet", "vipSubnet", "vipSubnet"),
@@ -21,6 +22,8 @@ const SYNONYMS: [(&str, &str, &str); 14] = [
     ("port", "port", "port"),
     ("lb_enable", "enableLoadBalancer", "enableLoadBalancer"),
     ("lb_port", "lbPort", "lbPort"),
+    ("lb_fwdmethod", "lbForwardingMethod", "lbForwardingMethod"),
+    ("vip_arp", "arp", "enableARP"),
     ("svc_enable", "services", "enableServices"),
     ("bgp_enable", "bgp", "enableBGP"),
     ("vip_routingtable", "table", "enableRoutingTable"),
@@ -48,34 +51,67 @@ const UNSUPPORTED: [(&str, &str); 6] = [
         "call the provider's API from `notify.command`",
     ),
 ];
+const ROUTED_MODES: [&str; 3] = ["bgp_enable", "vip_routingtable", "vip_wireguard"];
 const ONE_NETWORK: &str =
     "the VIP is announced only by ARP or neighbour discovery, so the nodes must share a network";
 
-pub fn read_container(container: &Container, inventory: &mut Inventory) {
+pub fn read_container(container: &Container, inventory: &mut Inventory) -> Result<(), Refusal> {
     container.warn_of_env_from(&mut inventory.warnings);
     // The environment overrides the flags, and a later setting here an earlier one.
-    let mut settings = flags(container);
+    let mut settings = flags(&container.arguments());
     settings.extend(container.environment.iter().cloned());
+    read_settings(settings, &container.place, inventory)
+}
+
+/// Reads what follows `kube-vip manifest` in a shell command.
+pub fn read_command(
+    command: &str,
+    place: &Place,
+    inventory: &mut Inventory,
+) -> Result<(), Refusal> {
+    let command = command.replace("\\\n", " ");
+    let words = command
+        .lines()
+        .next()
+        .unwrap_or_default()
+        .split_whitespace();
+    // A switch is followed by a pipe or a file as often as by another flag.
+    let words = words.map(|word| {
+        if word.starts_with(['|', '>', '&', ';']) {
+            "-"
+        } else {
+            word
+        }
+    });
+    let words = words.map(|word| (word.trim_matches(['"', '\'']), place.clone()));
+    read_settings(flags(&Vec::from_iter(words)), place, inventory)
+}
+
+fn read_settings(
+    written: Vec<Setting>,
+    place: &Place,
+    inventory: &mut Inventory,
+) -> Result<(), Refusal> {
     let given = inventory.variables.clone();
+    let mut settings = written;
     settings.extend(given.iter().map(|(name, value)| Setting {
         name,
         value: Some(value),
-        place: container.place.clone(),
+        place: place.clone(),
     }));
     let settings = Settings(settings);
     let has_address = settings.address().is_some();
     if !has_address && !settings.is_on("svc_enable") {
         inventory.warnings.add(
-            &container.place,
+            place,
             "this kube-vip has no `address`",
             "name the config file that it mounts too, or pass --vip ADDRESS",
         );
     }
-    settings.report(&container.place, Vec::new(), inventory);
+    settings.report(place, Vec::new(), inventory).map(drop)
 }
 
-fn flags<'a>(container: &Container<'a>) -> Vec<Setting<'a>> {
-    let arguments = container.arguments();
+fn flags<'a>(arguments: &[(&'a str, Place)]) -> Vec<Setting<'a>> {
     let numbered = arguments.iter().enumerate();
     let flags = numbered.filter_map(|(index, (word, place))| {
         let next = arguments.get(index + 1).map(|(word, _)| *word);
@@ -92,7 +128,11 @@ fn flags<'a>(container: &Container<'a>) -> Vec<Setting<'a>> {
 }
 
 /// Says whether `document` is kube-vip's own config file.
-pub fn read_config_file(document: &Node, file: &Place, inventory: &mut Inventory) -> bool {
+pub fn read_config_file(
+    document: &Node,
+    file: &Place,
+    inventory: &mut Inventory,
+) -> Result<bool, Refusal> {
     let keys = document.entries().iter().filter_map(|entry| {
         Some(Setting {
             name: SYNONYMS.iter().find(|each| each.2 == entry.key)?.0,
@@ -102,7 +142,7 @@ pub fn read_config_file(document: &Node, file: &Place, inventory: &mut Inventory
     });
     let mut settings = Settings(keys.collect());
     if settings.address().is_none() || document.get("kind").is_some() {
-        return false;
+        return Ok(false);
     }
     let mut backends = Vec::new();
     if let Some(balancer) = items_at(document, "loadBalancers").first() {
@@ -123,7 +163,7 @@ pub fn read_config_file(document: &Node, file: &Place, inventory: &mut Inventory
             backends.extend(address.map(|address| Backend::new(address.to_string(), address)));
         }
     }
-    let router = settings.report(file, backends, inventory);
+    let router = settings.report(file, backends, inventory)?;
     let peers = document
         .get("localPeer")
         .into_iter()
@@ -133,7 +173,7 @@ pub fn read_config_file(document: &Node, file: &Place, inventory: &mut Inventory
         router.peers = addresses.map(|Address(ip)| ip).collect();
         router.own_address = router.peers.first().copied();
     }
-    true
+    Ok(true)
 }
 
 struct Settings<'a>(Vec<Setting<'a>>);
@@ -169,15 +209,27 @@ impl<'a> Settings<'a> {
         place: &Place,
         backends: Vec<Backend>,
         inventory: &'f mut Inventory,
-    ) -> Option<&'f mut Router> {
+    ) -> Result<Option<&'f mut Router>, Refusal> {
         let warnings = &mut inventory.warnings;
-        for (name, fix) in UNSUPPORTED.into_iter().filter(|each| self.is_on(each.0)) {
-            warnings.dropped(self.get(name)?.1, name, fix);
+        self.refuse_routed_vip()?;
+        for (name, fix) in UNSUPPORTED {
+            match self.get(name) {
+                Some((_, place)) if self.is_on(name) => warnings.dropped(place, name, fix),
+                Some((value, place)) if !is_filled(value) => {
+                    warnings.require(None::<()>, place, name, value);
+                }
+                _ => {}
+            }
         }
-        let (addresses, address_place) = self.address()?;
+        let Some((addresses, address_place)) = self.address() else {
+            return Ok(None);
+        };
         let mut router = Router::new(NAME, address_place);
-        router.vips = self.vips(addresses, address_place, warnings);
-        router.interface = self.get("vip_interface").map(|(name, _)| name.to_owned());
+        router.vips = self.vips(addresses, address_place, &mut router.vip_warnings);
+        router.interface = self.get("vip_interface").and_then(|(name, place)| {
+            let filled = is_filled(name).then(|| name.to_owned());
+            warnings.require(filled, place, "vip_interface", name)
+        });
         warnings.add(
             self.get("vip_leaderelection").map_or(place, |each| each.1),
             "VRRP replaces kube-vip's election (`vip_leaderelection`), and neither hears the other",
@@ -187,34 +239,57 @@ impl<'a> Settings<'a> {
             let fix = "scrape /metrics on `admin.listen`; docs/metrics.md has the names";
             warnings.dropped(place, "prometheus_server", fix);
         }
-        let balanced = self
-            .is_on("lb_enable")
-            .then(|| self.port("lb_port", warnings));
-        let port = balanced.flatten().or(self.port("port", warnings));
-        let (port, port_place) = port.unwrap_or((APISERVER_PORT, place));
-        inventory.proxies.push(Proxy {
-            name: NAME.to_owned(),
-            pool: NAME.to_owned(),
-            place: place.clone(),
-            binds: vec![Bind {
-                place: port_place.clone(),
-                address: None,
-                port,
-            }],
+        let proxy = self.proxy(place, backends, warnings);
+        inventory.proxies.push(proxy);
+        inventory.routers.push(router);
+        Ok(inventory.routers.last_mut())
+    }
+
+    /// ARP would not bring clients to a VIP that only a route leads to.
+    fn refuse_routed_vip(&self) -> Result<(), Refusal> {
+        let is_only_routed = self.address().is_some() && !self.is_on("vip_arp");
+        let mode = ROUTED_MODES
+            .into_iter()
+            .find(|mode| is_only_routed && self.is_on(mode));
+        match mode.and_then(|mode| Some((mode, self.get(mode)?.1))) {
+            Some((mode, place)) => Err(Refusal::at(
+                place,
+                format!(
+                    "this kube-vip announces its VIP with `{mode}`, which can't be carried over"
+                ),
+                format!("keep kube-vip: here {ONE_NETWORK}"),
+            )),
+            None => Ok(()),
+        }
+    }
+
+    fn proxy(&self, place: &Place, backends: Vec<Backend>, warnings: &mut Warnings) -> Proxy {
+        let is_balanced = self.is_on("lb_enable");
+        let mut port = |name| warnings.breaking(|it| self.port(name, it));
+        let apiserver = port("port").unwrap_or((APISERVER_PORT, place));
+        // Without its balancer, kube-vip leaves clients to the holder's own apiserver.
+        let (front, back) = match is_balanced {
+            true => (
+                port("lb_port").unwrap_or((APISERVER_PORT, place)),
+                apiserver,
+            ),
+            false => (apiserver, port("lb_backendport").unwrap_or(apiserver)),
+        };
+        let method = self.get("lb_fwdmethod").filter(|_| is_balanced);
+        let masquerades = method.is_some_and(|(name, _)| name.eq_ignore_ascii_case("masquerade"));
+        // The backends of its oldest config file were behind a relay of its own.
+        if !masquerades && backends.is_empty() {
+            warnings.relay_hides_clients(place, NAME);
+        }
+        Proxy {
+            binds: vec![Bind::new(front.1, None, front.0)],
             settings: Config {
                 backends,
                 ..Config::default()
             },
-            // Without its balancer, kube-vip leaves clients to the holder's own apiserver.
-            apiserver_port: Some(match self.port("lb_backendport", warnings) {
-                Some((port, _)) => port,
-                None if self.is_on("lb_enable") => APISERVER_PORT,
-                None => port,
-            }),
-            warnings: Warnings::default(),
-        });
-        inventory.routers.push(router);
-        inventory.routers.last_mut()
+            apiserver_port: Some(back.0),
+            ..Proxy::new(Program::KubeVip, NAME, place, obstacle::NO_SERVERS)
+        }
     }
 
     fn vips(&self, addresses: &str, place: &Place, warnings: &mut Warnings) -> Vec<Vip> {
@@ -226,8 +301,14 @@ impl<'a> Settings<'a> {
         let vips = addresses.split(',').filter_map(|text| {
             let length = lengths.next().unwrap_or_default();
             let Ok(ip) = text.trim().parse::<IpAddr>() else {
-                let cause = format!("the VIP {text} is not an IP address, and no name is resolved");
-                warnings.add(place, cause, "pass --vip ADDRESS");
+                match first_reference(text) {
+                    Some(variable) => warnings.unset(place, "address", variable),
+                    None => warnings.add(
+                        place,
+                        format!("the VIP {text} is not an IP address, and no name is resolved"),
+                        "pass --vip ADDRESS",
+                    ),
+                }
                 return None;
             };
             Some(format!("{ip}/{length}").parse().unwrap_or(Vip::from(ip)))

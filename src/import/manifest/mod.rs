@@ -1,62 +1,136 @@
-//! Reads YAML: pods that run keepalived, kube-vip or haproxy, ConfigMaps, and earlier configs.
+//! Reads YAML: the pods of the programs that we replace, the files that objects hold, and earlier
+//! configs.
 
 mod container;
+mod embedded;
 mod kube_vip;
 mod osixia;
+mod template;
 
 use super::Source;
-use super::format::{self, Format};
+use super::format::Format;
 use super::inventory::{Inventory, MountedFile, Program};
-use super::limits::{MAX_SECTIONS, check};
+use super::limits::{Budget, MAX_NESTING, MAX_SECTIONS, check};
 use super::warning::{Place, Refusal};
 use crate::config;
-use crate::yaml::{self, Node};
+use crate::yaml::Node;
 use container::Container;
+use embedded::Embedded;
 
-/// Returns the haproxy and keepalived files that ConfigMaps hold.
-pub fn read(source: &Source, inventory: &mut Inventory) -> Result<Vec<(Format, Source)>, Refusal> {
+/// They share a folder with the pods that we look for, and people name the whole folder.
+const KUBEADMS_PODS: [&str; 4] = [
+    "etcd",
+    "kube-apiserver",
+    "kube-controller-manager",
+    "kube-scheduler",
+];
+
+/// Returns the haproxy, keepalived and nginx files that it holds.
+pub fn read(
+    source: &Source,
+    budget: &mut Budget,
+    inventory: &mut Inventory,
+) -> Result<Vec<(Format, Source)>, Refusal> {
     let start = &source.start;
-    let documents = yaml::parse(&source.text).map_err(|error| {
-        // The config's loader stops at the same error, and knows the usual slips.
-        let report = config::parse(&source.text, &start.file).err();
-        let hint = report.and_then(|report| report.errors.into_iter().next());
-        Refusal::at(
-            &start.at_line(error.position.line),
-            format!("not valid YAML: {error}"),
-            hint.map_or_else(|| "correct it".to_owned(), |problem| problem.fix),
-        )
-    })?;
-    let listed = documents.iter().filter_map(|each| each.get("items"));
-    let (mut embedded, mut recognised) = (Vec::new(), false);
-    for object in documents.iter().chain(listed.flat_map(Node::items)) {
-        if text_at(object, &["apiVersion"]).is_some_and(|v| v.starts_with("kubeha-lb/")) {
-            read_earlier_config(source, inventory)?;
-            return Ok(Vec::new());
-        }
-        embedded.extend(config_map_files(object, start));
-        recognised |= kube_vip::read_config_file(object, start, inventory);
-        let pod = node_at(object, &["spec", "template", "spec"]).or(object.get("spec"));
-        for container in pod.into_iter().flat_map(|pod| Container::all(pod, start)) {
-            recognised |= read_container(&container, inventory)?;
-            check(inventory.routers.len(), MAX_SECTIONS, "containers", start)?;
-        }
+    let documents = template::parse(source, &inventory.variables, budget)?;
+    let is_ours = |it| text_at(it, &["apiVersion"]).is_some_and(|v| v.starts_with("kubeha-lb/"));
+    if documents.iter().any(is_ours) {
+        read_earlier_config(source, inventory)?;
+        return Ok(Vec::new());
     }
-    if !recognised && embedded.is_empty() {
-        let cause = format!(
-            "{} has no keepalived, kube-vip or haproxy, so it is skipped",
-            start.file
-        );
-        inventory
-            .warnings
-            .add(start, cause, "check that this is the right file");
+    let mut reader = Reader {
+        budget,
+        inventory,
+        files: Vec::new(),
+        recognised: false,
+    };
+    reader.read(&documents, start, false, 0)?;
+    if reader.recognised || !reader.files.is_empty() {
+        reader.inventory.is_template |= objects(&documents).any(embedded::is_cluster_api);
+        return Ok(reader.files);
     }
-    Ok(embedded)
+    let cause = format!(
+        "{} has no keepalived, kube-vip, haproxy or nginx",
+        start.file
+    );
+    if !objects(&documents).all(|object| is_no_balancer(object, start)) {
+        let fix = "leave it out; if it is the apiservers' balancer, write the config with `kubeha-lb init`";
+        return Err(Refusal::at(start, cause, fix));
+    }
+    let cause = format!("{cause}, so it is skipped");
+    inventory
+        .warnings
+        .add(start, cause, "check that this is the right file");
+    Ok(Vec::new())
+}
+
+struct Reader<'a> {
+    budget: &'a mut Budget,
+    inventory: &'a mut Inventory,
+    files: Vec<(Format, Source)>,
+    recognised: bool,
+}
+
+impl Reader<'_> {
+    fn read(
+        &mut self,
+        documents: &[Node],
+        file: &Place,
+        is_in_template: bool,
+        depth: usize,
+    ) -> Result<(), Refusal> {
+        check(depth, MAX_NESTING, "files within files", file)?;
+        for object in objects(documents) {
+            self.recognised |= kube_vip::read_config_file(object, file, self.inventory)?;
+            for container in containers(object, file) {
+                self.recognised |= read_container(&container, self.inventory)?;
+            }
+            let found = Embedded::find(object, file, is_in_template)?;
+            self.recognised |= !found.commands.is_empty() || !found.absent.is_empty();
+            self.inventory.mounted_files.extend(found.absent);
+            for (flags, place) in found.commands {
+                kube_vip::read_command(flags, &place, self.inventory)?;
+            }
+            let routers = self.inventory.routers.len();
+            check(routers, MAX_SECTIONS, "containers", file)?;
+            let is_in_template = is_in_template || embedded::is_cluster_api(object);
+            for (format, source) in found.files {
+                if format != Format::Yaml {
+                    self.files.push((format, source));
+                    continue;
+                }
+                let inner = template::parse(&source, &self.inventory.variables, self.budget)?;
+                self.read(&inner, &source.start, is_in_template, depth + 1)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The documents, with each `List` replaced by its items.
+fn objects(documents: &[Node]) -> impl Iterator<Item = &Node> {
+    documents.iter().flat_map(|each| match each.get("items") {
+        Some(list) => list.items(),
+        None => std::slice::from_ref(each),
+    })
+}
+
+fn containers<'a>(object: &'a Node, file: &Place) -> Vec<Container<'a>> {
+    let pod = node_at(object, &["spec", "template", "spec"]).or(object.get("spec"));
+    pod.map_or_else(Vec::new, |pod| Container::all(pod, file))
+}
+
+/// Whether `object` is known not to be the pod or the settings of a balancer that we can't read.
+fn is_no_balancer(object: &Node, file: &Place) -> bool {
+    let is_kubeadms = |container: &Container| KUBEADMS_PODS.iter().any(|it| container.runs(it));
+    text_at(object, &["kind"]).is_some_and(|kind| kind != "ConfigMap")
+        && containers(object, file).iter().all(is_kubeadms)
 }
 
 /// Says whether it runs a program that we replace.
 fn read_container(container: &Container, inventory: &mut Inventory) -> Result<bool, Refusal> {
     let program = if container.runs("kube-vip") {
-        kube_vip::read_container(container, inventory);
+        kube_vip::read_container(container, inventory)?;
         return Ok(true);
     } else if osixia::is_set_up_by_environment(container) {
         osixia::read(container, inventory)?;
@@ -65,6 +139,8 @@ fn read_container(container: &Container, inventory: &mut Inventory) -> Result<bo
         Program::Keepalived
     } else if container.runs("haproxy") {
         Program::Haproxy
+    } else if container.runs("nginx") && container.settings_mount().is_some() {
+        Program::Nginx
     } else {
         return Ok(false);
     };
@@ -76,7 +152,7 @@ fn read_container(container: &Container, inventory: &mut Inventory) -> Result<bo
     inventory.mounted_files.push(MountedFile {
         place: container.place.clone(),
         program,
-        host_path: container.host_path_of_settings().map(str::to_owned),
+        whereabouts: container.host_path_of_settings().map(str::to_owned),
     });
     Ok(true)
 }
@@ -91,25 +167,6 @@ fn read_earlier_config(source: &Source, inventory: &mut Inventory) -> Result<(),
     })?;
     inventory.earlier_config.get_or_insert(loaded.config);
     Ok(())
-}
-
-fn config_map_files(object: &Node, start: &Place) -> Vec<(Format, Source)> {
-    let is_config_map = text_at(object, &["kind"]) == Some("ConfigMap");
-    let data = object.get("data").filter(|_| is_config_map);
-    let files = data
-        .map_or(&[][..], Node::entries)
-        .iter()
-        .filter_map(|entry| {
-            let text = entry.node.text()?;
-            let format = format::recognise(text).filter(|format| *format != Format::Yaml)?;
-            let source = Source {
-                // A block of text starts on the line after its key.
-                start: start.at_line(entry.key_position.line + 1),
-                text: text.to_owned(),
-            };
-            Some((format, source))
-        });
-    files.collect()
 }
 
 fn node_at<'a>(node: &'a Node, path: &[&str]) -> Option<&'a Node> {

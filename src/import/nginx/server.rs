@@ -1,0 +1,305 @@
+//! Reads a `server` of `stream`, with what it inherits and nginx's defaults.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::syntax::Directive;
+use super::upstream;
+use crate::config::{CheckKind, Config, IdleTimeout, Period, ProxyProtocol};
+use crate::import::binds;
+use crate::import::inventory::{Bind, OtherService, Program, Proxy, obstacle};
+use crate::import::limits::Budget;
+use crate::import::warning::{Place, Refusal, Warnings, fix};
+
+pub const SET_THE_CHECK: &str =
+    "each server gets a TCP check every second; tune it in `healthCheck`";
+
+const DEFAULT_CONNECT_TIMEOUT: Period = Period::from_secs(60);
+const DEFAULT_IDLE_TIMEOUT: Period = Period::from_secs(600);
+
+/// These tune buffers and logs, or do nothing without a directive that gets a warning.
+const HARMLESS_PREFIXES: [&str; 19] = [
+    "allow",
+    "error_log",
+    "limit_conn_",
+    "log_format",
+    "map_hash_",
+    "open_log_file_cache",
+    "preread_",
+    "proxy_buffer_size",
+    "proxy_half_close",
+    "proxy_pass",
+    "proxy_protocol_timeout",
+    "proxy_socket_",
+    "proxy_ssl_",
+    "resolver",
+    "server_names_hash_",
+    "ssl_",
+    "status_zone",
+    "tcp_nodelay",
+    "variables_hash_",
+];
+
+/// One proxy for each upstream that the server's clients can get.
+pub fn read(
+    server: &Directive,
+    inherited: &[&Directive],
+    definitions: &[&Directive],
+    budget: &mut Budget,
+) -> Result<Vec<Proxy>, Refusal> {
+    if let Some(include) = server.named("include").next() {
+        return Err(upstream::missing_include(include));
+    }
+    let pass = server.named("proxy_pass").last();
+    let pools = pass.map_or_else(|| vec![""], |pass| pools(pass, definitions));
+    let is_overridden = |outer: &&Directive| server.named(outer.name()).next().is_some();
+    let mut proxies = Vec::new();
+    let mut name = None;
+    for pool in pools {
+        let upstream = definition("upstream", pool, &server.place, definitions);
+        let used = [server]
+            .into_iter()
+            .chain(upstream)
+            .flat_map(|each| &each.block);
+        for directive in used.chain(inherited.iter().copied()) {
+            budget.spend(directive.bytes(), &server.place)?;
+        }
+        let mut reader = Reader::new();
+        let binds = binds(server, &mut reader.warnings);
+        reader.read_pool(pass, pool, upstream)?;
+        let inherited = inherited
+            .iter()
+            .copied()
+            .filter(|each| !is_overridden(each));
+        inherited
+            .chain(&server.block)
+            .for_each(|each| reader.read(each));
+        let port = binds.first().map(|bind| format!(":{}", bind.port));
+        let name = name.get_or_insert_with(|| match upstream {
+            Some(_) => format!("{pool}{}", port.unwrap_or_default()),
+            None => format!("server{}", port.unwrap_or_default()),
+        });
+        proxies.push(reader.finish(name, pool, &server.place, binds));
+    }
+    Ok(proxies)
+}
+
+pub fn binds(server: &Directive, warnings: &mut Warnings) -> Vec<Bind> {
+    let bind = |listen: &Directive| {
+        let text = listen.value();
+        let is_port = text.chars().all(|c| c.is_ascii_digit() || c == '-');
+        let parts = match text.rsplit_once(':').filter(|_| !text.ends_with(']')) {
+            None if is_port || text.contains('$') => ("", text),
+            // Only `http` allows this.
+            None => (text, "80"),
+            Some(parts) => parts,
+        };
+        binds::read(Some(parts), "listen", text, &listen.place, warnings)
+    };
+    server.named("listen").filter_map(bind).collect()
+}
+
+/// Copies from several masters share their names, so the file of `near` is searched first.
+fn definition<'a>(
+    kind: &str,
+    name: &str,
+    near: &Place,
+    definitions: &[&'a Directive],
+) -> Option<&'a Directive> {
+    let is_it = |each: &&Directive| {
+        let own = each.words().last().copied().unwrap_or_default();
+        each.name() == kind && own.eq_ignore_ascii_case(name)
+    };
+    let named = definitions.iter().copied().filter(is_it);
+    named.min_by_key(|each| each.place.file != near.file)
+}
+
+/// What `proxy_pass` names, or each value that a `map` can give its variable.
+fn pools<'a>(pass: &'a Directive, definitions: &[&'a Directive]) -> Vec<&'a str> {
+    let map = definition("map", pass.value(), &pass.place, definitions);
+    let values = map
+        .into_iter()
+        .flat_map(|map| &map.block)
+        .map(Directive::value);
+    let values = BTreeSet::from_iter(values.filter(|value| !value.is_empty()));
+    match values.is_empty() {
+        true => vec![pass.value()],
+        false => Vec::from_iter(values),
+    }
+}
+
+/// A number without a unit is seconds.
+fn time(text: &str) -> Option<Period> {
+    let bare = text.parse().ok().map(Duration::from_secs);
+    let duration = bare.or_else(|| humantime::parse_duration(text).ok());
+    let period = Period(duration.filter(|time| !time.is_zero())?);
+    Some(period.min(Period::LONGEST))
+}
+
+struct Reader {
+    settings: Config,
+    warnings: Warnings,
+    obstacle: Option<&'static str>,
+    is_udp: bool,
+    retries: Option<u32>,
+    proxy_protocol: Option<(ProxyProtocol, Place)>,
+}
+
+impl Reader {
+    fn new() -> Self {
+        let mut settings = Config::default();
+        settings.sticky.enabled = false;
+        // nginx noticed only a connect that failed.
+        settings.health_check.kind = CheckKind::Tcp;
+        settings.timeouts.connect = DEFAULT_CONNECT_TIMEOUT;
+        settings.timeouts.idle = IdleTimeout(Some(DEFAULT_IDLE_TIMEOUT.0));
+        Self {
+            settings,
+            warnings: Warnings::default(),
+            obstacle: None,
+            is_udp: false,
+            retries: None,
+            proxy_protocol: None,
+        }
+    }
+
+    fn read_pool(
+        &mut self,
+        pass: Option<&Directive>,
+        pool: &str,
+        upstream: Option<&Directive>,
+    ) -> Result<(), Refusal> {
+        let Some(pass) = pass else {
+            return Ok(());
+        };
+        let (settings, warnings) = (&mut self.settings, &mut self.warnings);
+        let is_whole = match (upstream, upstream::backend(pool)) {
+            (Some(upstream), _) => upstream::read(upstream, settings, warnings)?,
+            (None, Some(backend)) => {
+                settings.backends.push(backend);
+                true
+            }
+            (None, None) if pool.contains('$') => {
+                warnings.require(None::<()>, &pass.place, "proxy_pass", pool);
+                false
+            }
+            (None, None) => {
+                let cause = format!("no file has the upstream {pool}");
+                warnings.add(&pass.place, cause, "name the file that has it too");
+                false
+            }
+        };
+        if pass.value() != pool {
+            let cause = format!(
+                "`proxy_pass {}` is not carried over: every client goes to {pool}",
+                pass.value()
+            );
+            warnings.breaking(|it| it.add(&pass.place, cause, fix::PORT_FOR_EACH));
+            self.obstacle = Some(obstacle::ROUTES);
+        } else if !is_whole {
+            self.obstacle = Some(obstacle::UNREAD_SERVER);
+        }
+        Ok(())
+    }
+
+    fn read(&mut self, directive: &Directive) {
+        let (place, warnings) = (&directive.place, &mut self.warnings);
+        let timeouts = &mut self.settings.timeouts;
+        match directive.words()[..] {
+            ["listen", _, ref options @ ..] => self.read_listen(options, place),
+            [name @ ("proxy_timeout" | "proxy_connect_timeout"), ..] => {
+                let value = directive.words()[1..].join(" ");
+                match warnings.require(time(&value), place, name, &value) {
+                    Some(time) if name == "proxy_timeout" => {
+                        timeouts.idle = IdleTimeout(Some(time.0))
+                    }
+                    time => timeouts.connect = time.unwrap_or(timeouts.connect),
+                }
+            }
+            ["proxy_next_upstream", "off"] => self.retries = Some(0),
+            [name @ "proxy_next_upstream_tries", count] => {
+                let count = warnings.require(count.parse::<u32>().ok(), place, name, count);
+                let retries = count.and_then(|count| count.checked_sub(1));
+                self.retries = self.retries.into_iter().chain(retries).min();
+            }
+            ["proxy_protocol", "on"] => {
+                self.proxy_protocol = Some((ProxyProtocol::V1, place.clone()))
+            }
+            ["proxy_protocol", "v2"] => {
+                self.proxy_protocol = Some((ProxyProtocol::V2, place.clone()))
+            }
+            ["proxy_next_upstream", "on"]
+            | [
+                "proxy_next_upstream_timeout" | "proxy_upload_rate" | "proxy_download_rate",
+                "0",
+            ]
+            | [
+                "proxy_protocol" | "proxy_ssl" | "access_log" | "proxy_bind",
+                "off",
+            ] => {}
+            ["proxy_ssl", "on"] => {
+                warnings.dropped(place, "proxy_ssl", fix::TLS_PASSES_THROUGH);
+                self.obstacle = Some(obstacle::TLS);
+            }
+            ["deny", ..] => {
+                warnings.dropped(place, "deny", fix::FIREWALL);
+                self.obstacle = Some(obstacle::FILTERS);
+            }
+            ["access_log", ..] => warnings.dropped(place, "access_log", fix::ACCESS_LOG),
+            ["health_check", ..] => warnings.dropped(place, "health_check", SET_THE_CHECK),
+            [
+                name @ ("server_name" | "proxy_bind" | "return" | "pass"),
+                ..,
+            ] => {
+                warnings.unsupported(place, name);
+                self.obstacle = Some(match name {
+                    "proxy_bind" => obstacle::SOURCE,
+                    _ => obstacle::ROUTES,
+                });
+            }
+            [name, ..] if HARMLESS_PREFIXES.iter().any(|it| name.starts_with(it)) => {}
+            _ => warnings.unsupported(place, directive.name()),
+        }
+    }
+
+    fn read_listen(&mut self, options: &[&str], place: &Place) {
+        for option in options {
+            let (obstacle, fix) = match *option {
+                "ssl" => (obstacle::TLS, fix::TLS_PASSES_THROUGH),
+                "proxy_protocol" => (obstacle::ACCEPTS_PROXY, fix::NO_HEADER_IN_FRONT),
+                _ => {
+                    self.is_udp |= *option == "udp";
+                    continue;
+                }
+            };
+            self.obstacle = Some(obstacle);
+            let directive = format!("listen {option}");
+            self.warnings
+                .breaking(|it| it.dropped(place, &directive, fix));
+        }
+    }
+
+    fn finish(mut self, name: &str, pool: &str, place: &Place, binds: Vec<Bind>) -> Proxy {
+        self.settings.retries = self.retries.unwrap_or(self.settings.retries);
+        let obstacle = self.is_udp.then_some(obstacle::UDP).or(self.obstacle);
+        let other = OtherService {
+            settings: self.settings.clone(),
+            proxy_protocol: self.proxy_protocol.as_ref().map(|each| each.0),
+            warnings: self.warnings.clone(),
+        };
+        if let Some((_, place)) = &self.proxy_protocol {
+            let warn =
+                |it: &mut Warnings| it.dropped(place, "proxy_protocol", fix::NO_HEADER_BEHIND);
+            self.warnings.breaking(warn);
+        }
+        Proxy {
+            pool: pool.to_owned(),
+            as_other_service: other.unless(obstacle, &binds),
+            binds,
+            settings: self.settings,
+            warnings: self.warnings,
+            may_be_the_apiservers: !self.is_udp,
+            ..Proxy::new(Program::Nginx, name, place, obstacle::NO_SERVERS)
+        }
+    }
+}
