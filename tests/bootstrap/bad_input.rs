@@ -258,6 +258,18 @@ fn the_manuals_example_renders() {
 }
 
 #[test]
+fn the_manuals_audit_log_renders_with_no_warning() {
+    let mut examples = include_str!("../../docs/kubeadm.md").split("```yaml\n");
+    let example = examples
+        .find(|it| it.contains("audit-policy-file"))
+        .unwrap();
+    let workspace = Workspace::with(example.split_once("```").unwrap().0);
+    let output = workspace.run(&format!("{RENDER} --node cp1"));
+    assert_eq!(output.stderr, "");
+    assert_has(&output.success(), &["mountPath: /var/log/kubernetes"]);
+}
+
+#[test]
 fn ipvs_is_warned_of_once_wherever_a_version_that_deprecates_it_is_chosen() {
     let warnings = |version: &str, command: &str| {
         let workspace = Workspace::with(&format!("kubeadm: {{proxyMode: ipvs, {version}}}"));

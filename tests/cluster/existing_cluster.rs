@@ -5,6 +5,7 @@ use kubeha_lb::model::Forwarding;
 use lab::VIP;
 use serde_json::json;
 
+use super::machine::Machine;
 use super::site::{SERVICE_SUBNET, Site};
 use super::{local_balancers, maintenance};
 
@@ -17,6 +18,7 @@ fn a_single_master_moves_to_the_vip_and_a_second_joins_even_after_a_reset() {
     start_without_kubeha_lb(&site);
 
     local_balancers::preflight_misses_loopback_in_the_certificate(&site);
+    preflight_learns_the_version_of_a_real_containerd(first);
 
     // Watches never end by themselves, so a drain takes all of its time.
     let settings = "timeouts: {drain: 1s}";
@@ -88,6 +90,21 @@ fn a_single_master_moves_to_local_balancers_and_is_rebuilt_once_there_are_two() 
     site.run_steps(plan["steps"].as_array().unwrap());
     maintenance::rebuild_the_first_of_two(&site, &config);
     local_balancers::uses_its_own_balancer(&site.worker);
+}
+
+/// Under a root with no config for containerd, the drivers seem to differ unless it is version 2.
+fn preflight_learns_the_version_of_a_real_containerd(master: &Machine) {
+    let report = |socket: &str| {
+        master.sh(&format!(
+            "cd $(mktemp -d -p /root); mkdir -p run/containerd; ln -s {socket} run/containerd/containerd.sock
+             kubeha-lb init --local --node cp1=192.0.2.11 >config.yaml
+             kubeha-lb preflight --config config.yaml --root . || true"
+        ))
+    };
+    let doubt = "unless it is containerd 2";
+    assert!(report("/dev/null").contains(doubt));
+    let report = report("/run/containerd/containerd.sock");
+    assert!(!report.contains(doubt), "{report}");
 }
 
 fn start_without_kubeha_lb(site: &Site) {
