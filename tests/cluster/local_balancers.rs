@@ -81,7 +81,11 @@ fn write_the_workers_config(site: &Site) {
 pub fn uses_its_own_balancer(worker: &Machine) {
     let server = "config view -o jsonpath={.clusters[0].cluster.server}";
     assert_eq!(worker.sh(&format!("{AS_KUBELET} {server}")), SERVER);
-    worker.sh(&format!("{AS_KUBELET} get node {}", worker.name()));
+    // A join can end before the kubelet has registered.
+    let get = format!("{AS_KUBELET} get node {}", worker.name());
+    eventually_within(PATIENCE, "its Node is there", || {
+        worker.try_sh(&get).succeeded()
+    });
     eventually_within(PATIENCE, "the kubelet connects to the balancer", || {
         let sockets = worker.sh("ss -Htnp state established dst 127.0.0.1:8443");
         sockets.contains("\"kubelet\"")

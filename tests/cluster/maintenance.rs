@@ -43,11 +43,6 @@ fn one_of_two_masters_is_rebuilt_in_place() {
 pub fn rebuild_the_first_of_two(site: &Site, config: &str) {
     let second = &site.masters[1];
     let kubectl = "kubectl --kubeconfig /etc/kubernetes/admin.conf";
-    eventually_within(PATIENCE, "the API lists the second etcd", || {
-        let get =
-            format!("{kubectl} -n kube-system get pod etcd-cp2 -o jsonpath={{.status.phase}}");
-        second.try_sh(&get).stdout == "Running"
-    });
     let identity = || {
         second.sh(&format!(
             "{kubectl} get node cp1 -o jsonpath={{.metadata.uid}}"
@@ -90,7 +85,7 @@ pub fn masters_are_added_replaced_and_removed(site: &mut Site, path: &str) {
     has_masters(site, "cp1 cp2 cp3");
 
     site.masters[0].sh("kubeha-lb step-down --to cp2");
-    // The API may not list the etcd pod of so new a master as cp1 yet.
+    // With cp1, the plan would wait until the API lists so new a master's etcd.
     site.run_steps(&plan(site, &[1, 3], "--remove cp2 --node cp3"));
     let removed = site.masters.remove(1);
     assert!(!removed.holds_vip());

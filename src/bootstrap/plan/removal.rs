@@ -4,6 +4,8 @@ use super::{Step, USE_ADMIN_CONF, local, quote, reset};
 use crate::bootstrap::kubeadm::{Cluster, Master, node_name};
 
 const ETCD_PKI: &str = "/etc/kubernetes/pki/etcd";
+/// The API lists the static pods of a master that has just joined only at its kubelet's next sync.
+const MIRROR_POD_WAIT_SECONDS: u32 = 120;
 
 /// A master that is to leave. The config may no longer know it.
 #[derive(Debug)]
@@ -55,6 +57,11 @@ fn make_ready(cluster: &Cluster, leaver: &Leaver, helper: &Master, staying: &[&M
     let name = &leaver.name;
     let mut commands = vec![USE_ADMIN_CONF.into(), format!("kubectl get node {name}")];
     if cluster.has_stacked_etcd() {
+        commands.push(format!(
+            "for try in $(seq {MIRROR_POD_WAIT_SECONDS}); do \
+             kubectl -n kube-system get pod etcd-{} >/dev/null 2>&1 && break; sleep 1; done",
+            helper.name
+        ));
         commands.push(format!("{} endpoint health", etcdctl(helper, staying)));
     }
     let then = if leaver.is_dead {
