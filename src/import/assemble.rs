@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::net::SocketAddr;
 
 use super::inventory::{Bind, Inventory, Page, Program, Proxy, Router};
+use super::limits::{MAX_BINDS, check};
 use super::warning::{Refusal, Warnings};
 use super::{Imported, Options, advice, choose, nodes, ports, repair, tracking};
 use crate::config::{APISERVER_PORT, Address, Config, ListenAddress, OneOrMany, Secret};
@@ -28,6 +29,9 @@ fn build(
     options: &Options,
     warnings: &mut Warnings,
 ) -> Result<Config, Refusal> {
+    for proxy in &inventory.proxies {
+        check(proxy.binds.len(), MAX_BINDS, "listeners", &proxy.place)?;
+    }
     warn_of_missing_files(inventory, warnings);
     let proxy = options.proxy.as_deref();
     let proxies = choose::proxies(&inventory.proxies, proxy, &inventory.routers, warnings)?;

@@ -14,6 +14,8 @@ pub const MAX_EXPANDED_BYTES: usize = 16 << 20;
 pub const MAX_SECTIONS: usize = 4096;
 /// The hosts that `@` lines or `unicast_peer` may name, and the copies of one instance.
 pub const MAX_HOSTS: usize = 64;
+/// The addresses and ports of one proxy.
+pub const MAX_BINDS: usize = 256;
 
 /// What a line costs besides its text, so that a flood of empty ones is bounded too.
 const LINE_OVERHEAD: usize = 64;

@@ -9,6 +9,7 @@ mod assemble;
 mod binds;
 mod choose;
 mod disk;
+mod envsubst;
 mod format;
 mod haproxy;
 mod inventory;

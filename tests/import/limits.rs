@@ -26,6 +26,10 @@ fn size_is_limited() {
     assert_refused(from_haproxy(&long, &options), "bytes on a line");
     let many = "listen a\n".repeat(import::MAX_SECTIONS + 1);
     assert_refused(from_haproxy(&many, &options), "4096 sections");
+    let binds = format!("listen a\n{}", "bind :1\n".repeat(import::MAX_BINDS + 1));
+    assert_refused(from_haproxy(&binds, &options), "256 listeners");
+    let binds = format!("server {{ {} }}", "listen 1;".repeat(import::MAX_BINDS + 1));
+    assert_refused(from_nginx(&binds, &options), "256 listeners");
     let hosts: String = (0..=import::MAX_HOSTS)
         .map(|n| format!("@{n} a\n"))
         .collect();

@@ -15,7 +15,7 @@ mod words;
 
 use super::Source;
 use super::inventory::{Bind, Inventory, OtherService, Program, Proxy, obstacle};
-use super::limits::{Budget, MAX_SECTIONS, check};
+use super::limits::{Budget, MAX_BINDS, MAX_SECTIONS, check};
 use super::servers::Role;
 use super::warning::{Refusal, Warnings};
 use global::Global;
@@ -96,6 +96,7 @@ impl<'a> Reader<'a> {
         let lines = self.sections.effective(front, self.budget)?;
         let mut warnings = Warnings::default();
         let binds = listener::binds(&lines, &mut warnings);
+        check(binds.len(), MAX_BINDS, "listeners", &front.place)?;
         let general = &mut self.inventory.warnings;
         let backends = listener::destinations(front, &lines, self.sections, general);
         let is_switch = |line: &&&Line| matches!(line.words()[..], ["disabled" | "enabled"]);

@@ -4,9 +4,9 @@
 
 use crate::config;
 use crate::import::limits::Budget;
-use crate::import::variables::{self, Variables};
+use crate::import::variables::Variables;
 use crate::import::warning::{Place, Refusal};
-use crate::import::{Source, format};
+use crate::import::{Source, envsubst, format};
 use crate::yaml::{self, Node, Value};
 
 /// Unicode keeps these two for a program's own use, so no file has them.
@@ -87,7 +87,7 @@ impl Filler<'_> {
                 let written = text.replace(OPEN, "{").replace(CLOSE, "}");
                 self.budget.spend(written.len(), &place)?;
                 let (variables, defaults) = (self.variables, self.takes_defaults);
-                *text = variables::fill(&written, variables, defaults, &place, self.budget)?;
+                *text = envsubst::fill(&written, variables, defaults, &place, self.budget)?;
             }
             Value::List(items) => items.iter_mut().try_for_each(|item| self.fill(item))?,
             Value::Map(entries) => {

@@ -4,15 +4,12 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::syntax::Directive;
-use super::upstream;
+use super::upstream::{self, SET_THE_CHECK};
 use crate::config::{CheckKind, Config, IdleTimeout, Period, ProxyProtocol};
 use crate::import::binds;
 use crate::import::inventory::{Bind, OtherService, Program, Proxy, obstacle};
 use crate::import::limits::Budget;
 use crate::import::warning::{Place, Refusal, Warnings, fix};
-
-pub const SET_THE_CHECK: &str =
-    "each server gets a TCP check every second; tune it in `healthCheck`";
 
 const DEFAULT_CONNECT_TIMEOUT: Period = Period::from_secs(60);
 const DEFAULT_IDLE_TIMEOUT: Period = Period::from_secs(600);

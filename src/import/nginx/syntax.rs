@@ -7,9 +7,9 @@ use std::str::Chars;
 use std::sync::Arc;
 
 use crate::import::limits::{Budget, MAX_NESTING, MAX_SECTIONS, check, check_line_length};
-use crate::import::variables::{self, Variables};
+use crate::import::variables::Variables;
 use crate::import::warning::{Place, Refusal};
-use crate::import::{Includes, Source};
+use crate::import::{Includes, Source, envsubst};
 
 /// One of these at the start of a line, but within a directive, shows where a `;` is missing.
 const KEYWORDS: [&str; 14] = [
@@ -148,7 +148,7 @@ impl Parser<'_> {
             }
             let starts_line = scanner.place.line > line;
             let word =
-                variables::fill(&scanner.word()?, self.variables, false, &place, self.budget)?;
+                envsubst::fill(&scanner.word()?, self.variables, false, &place, self.budget)?;
             if starts_line && KEYWORDS.contains(&word.as_str()) {
                 return Err(missing_semicolon(&place));
             }

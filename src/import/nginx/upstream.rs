@@ -5,6 +5,9 @@ use crate::config::{Backend, Balance, Config, Endpoint, Host};
 use crate::import::servers::set_weights;
 use crate::import::warning::{Refusal, Warnings};
 
+pub const SET_THE_CHECK: &str =
+    "each server gets a TCP check every second; tune it in `healthCheck`";
+
 /// Says whether every server could be read.
 pub fn read(
     upstream: &Directive,
@@ -59,7 +62,7 @@ pub fn read(
             }
             ["zone" | "resolver" | "resolver_timeout", ..] => {}
             _ if directive.name().starts_with("check") => {
-                warnings.dropped(place, directive.name(), super::server::SET_THE_CHECK);
+                warnings.dropped(place, directive.name(), SET_THE_CHECK);
             }
             _ => warnings.unsupported(place, directive.name()),
         }
@@ -99,7 +102,7 @@ fn server(server: &Directive, warnings: &mut Warnings) -> Option<(Backend, u32)>
             "max_fails" | "fail_timeout" => warnings.add(
                 place,
                 "`max_fails` and `fail_timeout` are not carried over: checks find a failed server",
-                super::server::SET_THE_CHECK,
+                SET_THE_CHECK,
             ),
             // Names are always looked up again.
             "resolve" => {}
