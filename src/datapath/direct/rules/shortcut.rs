@@ -51,8 +51,10 @@ impl Builder<'_> {
         let rule = || Rule::in_netdev(me);
         let mut ingress = Vec::new();
         for service in &plan.services {
+            // The frames of a VLAN on top of the interface pass here too, and would keep their tag.
             let ours = rule()
                 .if_toward(*service)
+                .if_untagged()
                 .if_for_this_host()
                 .if_unfragmented();
             ingress.push(ours.if_flags(0, SYN).if_in(PORT, ALIVE).goto("guess"));

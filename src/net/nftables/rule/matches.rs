@@ -31,14 +31,9 @@ impl Rule {
 
     /// A rule for packets of `ip`'s family, in a `netdev` table.
     pub fn in_netdev(ip: IpAddr) -> Self {
-        let ether_type = if ip.is_ipv4() {
-            libc::ETH_P_IP
-        } else {
-            libc::ETH_P_IPV6
-        };
-        Self::like(ip)
-            .load_meta(libc::NFT_META_PROTOCOL)
-            .equals(&(ether_type as u16).to_be_bytes())
+        let rule = Self::like(ip);
+        let ether_type = rule.ether_type();
+        rule.load_meta(libc::NFT_META_PROTOCOL).equals(&ether_type)
     }
 
     /// `meta l4proto PROTOCOL`. Without it, transport fields are taken as TCP's.
@@ -160,12 +155,18 @@ impl Rule {
         self.compare_interface(name, NFT_CMP_NEQ)
     }
 
+    /// `ether type ip`, or `ip6`. The kernel sets a VLAN's tag aside before ingress, and only this
+    /// field still shows it.
+    pub fn if_untagged(self) -> Self {
+        let ether_type = self.ether_type();
+        self.if_ethernet()
+            .load_bytes(FIRST, libc::NFT_PAYLOAD_LL_HEADER, 12, 2)
+            .equals(&ether_type)
+    }
+
     /// `ether daddr != MAC`
     pub fn unless_to_mac(self, mac: Mac) -> Self {
-        let is_ethernet = self
-            .load_meta(libc::NFT_META_IIFTYPE)
-            .equals(&libc::ARPHRD_ETHER.to_ne_bytes());
-        is_ethernet
+        self.if_ethernet()
             .load_bytes(FIRST, libc::NFT_PAYLOAD_LL_HEADER, 0, 6)
             .compare(NFT_CMP_NEQ, &mac)
     }

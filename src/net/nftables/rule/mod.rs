@@ -78,6 +78,19 @@ impl Rule {
         }
     }
 
+    fn ether_type(&self) -> [u8; 2] {
+        let number = match self.is_ipv4 {
+            true => libc::ETH_P_IP,
+            false => libc::ETH_P_IPV6,
+        };
+        (number as u16).to_be_bytes()
+    }
+
+    fn if_ethernet(self) -> Self {
+        self.load_meta(libc::NFT_META_IIFTYPE)
+            .equals(&libc::ARPHRD_ETHER.to_ne_bytes())
+    }
+
     fn load(mut self, fields: &[Field]) -> Self {
         if fields.iter().any(|field| self.place(*field).0 == TRANSPORT) {
             self = self.tcp();
