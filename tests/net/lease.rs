@@ -135,7 +135,9 @@ fn a_leftover_goes_and_takes_nothing_along() {
          address add 192.0.2.100/32 dev lo valid_lft 3 preferred_lft 3
          address add 2001:db8::100/64 dev eth0 nodad");
     for vip in [VIP, VIP6] {
-        assert!(netlink(&host).release(&link(&host), vip.into()).unwrap());
+        // It reads /proc/sys/net, which shows the calling thread's network.
+        let (netlink, link) = (netlink(&host), link(&host));
+        assert!(host.run(|| netlink.release(&link, vip.into())).unwrap());
         assert!(!host.has_address(vip));
         let own = host.address_like(vip);
         assert_eq!(source_toward(&host, vip), own);
