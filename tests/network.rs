@@ -16,3 +16,4 @@ mod ports;
 mod preflight;
 mod rollout;
 mod upgrade;
+mod vm;

@@ -8,6 +8,7 @@ use rustls::{ClientConnection, StreamOwned};
 use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
 
 use super::pki::SERVER_NAME;
+use super::poll::scaled;
 use super::{Host, ca};
 
 /// client-go's period, which is what ends a watch that nothing resets.
@@ -26,7 +27,7 @@ impl Client {
         Self {
             host: None,
             source: None,
-            timeout: Duration::from_secs(10),
+            timeout: scaled(Duration::from_secs(10)),
         }
     }
 

@@ -30,7 +30,11 @@ struct Namespace {
 
 impl Namespace {
     fn new() -> Self {
-        let mut shell = Command::new(program("unshare"));
+        Self::made_by(Command::new(program("unshare")))
+    }
+
+    /// `shell` is `unshare`, or a command that ends by running it.
+    fn made_by(mut shell: Command) -> Self {
         shell.args(["--net", "/bin/sh"]).process_group(0);
         let kill_the_others = r#"for p in /proc/[0-9]*; do
             [ $p != /proc/$$ ] && [ $p/ns/net -ef /proc/$$/ns/net ] && kill -9 ${p#/proc/}
@@ -123,9 +127,22 @@ impl Lab {
         host
     }
 
+    /// As `host`, for one whose network belongs to the user namespace of process `pid`.
+    pub fn host_owned_by(&self, pid: u32, name: &str, number: u8) -> Host {
+        let mut unshare = Command::new(program("nsenter"));
+        unshare.arg(format!("--user=/proc/{pid}/ns/user"));
+        unshare.arg(program("unshare"));
+        let host = self.host_in(Namespace::made_by(unshare), name, number);
+        host.create_link();
+        host
+    }
+
     /// A host with only loopback.
     pub fn unplugged_host(&self, name: &str, number: u8) -> Host {
-        let namespace = Namespace::new();
+        self.host_in(Namespace::new(), name, number)
+    }
+
+    fn host_in(&self, namespace: Namespace, name: &str, number: u8) -> Host {
         namespace.ip("link set lo up");
         Host(Arc::new(Machine {
             name: name.to_owned(),
