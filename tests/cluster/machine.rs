@@ -111,7 +111,7 @@ impl Machine {
         Process::spawn(&label, self.enter().args(command.split(' ')))
     }
 
-    fn enter(&self) -> Command {
+    pub fn enter(&self) -> Command {
         let pid = self.init.pid();
         let mut command = Command::new(program("nsenter"));
         command.arg(format!("--target={pid}"));

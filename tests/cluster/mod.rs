@@ -2,7 +2,9 @@
 //! control plane and etcd, mostly with our image as a static pod. Only systemctl and ssh are
 //! stand-ins.
 
+mod ansible;
 mod audit;
+mod automation;
 mod direct;
 mod existing_cluster;
 mod image;
@@ -12,6 +14,8 @@ mod machine;
 mod maintenance;
 mod manual;
 mod new_cluster;
+#[path = "../packaging/files.rs"]
+mod release_files;
 mod rollout;
 mod site;
 mod streams;

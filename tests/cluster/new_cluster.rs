@@ -4,8 +4,8 @@ use kubeha_lb::model::Forwarding;
 use lab::{VIP, eventually_within};
 
 use super::machine::{Machine, PATIENCE};
-use super::rollout;
 use super::site::Site;
+use super::{automation, rollout};
 
 #[test]
 fn three_masters_outlive_the_holder() {
@@ -27,6 +27,7 @@ fn three_masters_outlive_the_holder_with_the_vip_on_port_6443() {
     let site = Site::new(3);
     let config = build(&site, "port: 6443", 6443);
     rollout::every_master_is_given_a_broken_config(&site, &config);
+    automation::upgrades_removes_and_installs(&site);
     the_cluster_outlives_its_holder(&site);
 }
 
