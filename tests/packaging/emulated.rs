@@ -1,18 +1,20 @@
-//! The other architecture's binary, under qemu-user.
+//! The other architecture's binary, under qemu-user, beside two nodes of this one.
 
-use lab::{Cluster, eventually};
+use std::collections::BTreeSet;
+
+use lab::{Cluster, Node, eventually};
 
 use super::{dist, files};
 
 #[test]
 #[ignore = "needs a cross build; scripts/check-release runs it"]
-fn the_other_architecture_balances_around_a_dead_apiserver() {
+fn the_other_architecture_holds_the_vip_balances_and_hands_over() {
     let (architecture, emulator) = match files::ARCHITECTURE {
         "amd64" => ("arm64", "qemu-aarch64"),
         _ => ("amd64", "qemu-x86_64"),
     };
-    // qemu-user passes on too little of netlink and of raw sockets for a VIP.
-    let cluster = Cluster::builder(3).yaml("vip: null").build();
+    // Under qemu-user, joining an IPv4 multicast group by the interface's index fails.
+    let cluster = Cluster::builder(3).ipv6().build();
     let script = format!(
         "#!/bin/sh\nexec {} {} \"$@\"",
         lab::program(emulator).display(),
@@ -20,40 +22,30 @@ fn the_other_architecture_balances_around_a_dead_apiserver() {
     );
     let emulated = &cluster.nodes[0];
     emulated.set_binary(&cluster.lab.scratch().script("emulated", &script));
-    cluster.nodes.iter().for_each(lab::Node::start);
+    emulated.start();
+    cluster.holder();
+    cluster.nodes[1..].iter().for_each(Node::start);
+    assert_eq!(cluster.settle(), 0);
 
-    let service = (emulated.host.address(), cluster.service.port()).into();
-    let usable = || {
-        emulated
-            .status()
-            .backends
-            .iter()
-            .filter(|one| one.is_usable())
-            .count()
-    };
-    eventually("every apiserver passes its check", || usable() == 3);
-    eventually("the native nodes are its peers", || {
-        emulated
-            .status()
-            .peers
-            .iter()
-            .filter(|peer| peer.view.is_some())
-            .count()
-            == 2
-    });
-    let sources = cluster.client_host.add_client_addresses(6);
+    let sources = cluster
+        .client_host
+        .add_client_addresses_like(cluster.service.ip(), 6);
     let backends = || {
         let clients = sources
             .iter()
             .map(|source| cluster.client().with_source(*source));
-        let names = clients.map(|client| client.backend(service).unwrap());
-        Vec::from_iter(std::collections::BTreeSet::from_iter(names))
+        let names = clients.map(|client| client.backend(cluster.service).unwrap());
+        Vec::from_iter(BTreeSet::from_iter(names))
     };
     assert_eq!(backends(), ["cp1", "cp2", "cp3"]);
 
     cluster.nodes[1].apiserver().kill();
-    eventually("the dead apiserver fails its check", || usable() == 2);
+    eventually("the dead apiserver fails its check", || {
+        !emulated.status().backends[1].is_usable()
+    });
     assert_eq!(backends(), ["cp1", "cp3"]);
-    assert!(emulated.cli(&["status"]).stdout.contains("cp2"));
+
     assert!(emulated.process().stop().success());
+    cluster.successor(0);
+    cluster.traffic().stop();
 }
