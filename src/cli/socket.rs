@@ -11,7 +11,7 @@ use crate::config::{self, Admin};
 pub(super) fn find(global: &Global) -> anyhow::Result<PathBuf> {
     let path = &global.config;
     let error = match config::load(path) {
-        Ok(loaded) => return Ok(loaded.config.admin.socket),
+        Ok(loaded) => return Ok(global.state().socket_in_use(&loaded.config.admin.socket)),
         Err(error) => error,
     };
     if let Some(last_good) = global.state().last_good() {

@@ -1,7 +1,7 @@
 //! The last config that a daemon ran, with copies of the files that it names.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
@@ -53,6 +53,14 @@ impl StateDirectory {
             config: config::parse(&record.config, RECORD).ok()?.config,
             copies: record.copies.into_iter().map(in_here).collect(),
         })
+    }
+
+    /// The daemon's control socket, where the config now says `named`. A changed one applies only
+    /// at the next start.
+    pub fn socket_in_use(&self, named: &Path) -> PathBuf {
+        let recorded = (!named.exists()).then(|| self.last_good()).flatten();
+        let recorded = recorded.map(|last_good| last_good.config.admin.socket);
+        (recorded.filter(|socket| socket.exists())).unwrap_or_else(|| named.to_owned())
     }
 
     /// A copy is named after its contents, so the record that is replaced last always has its own.

@@ -16,6 +16,7 @@ fn what_cannot_start_or_serve_here_is_refused_before_anything_changes() {
     for (settings, cause) in [
         ("interface: eth1", "no interface named `eth1`"),
         ("port: 9000", "port 9000 is already in use"),
+        ("port: 9443", "clients dial 192.0.2.100:8443"),
         ("peerPort: 9000", "9000"),
         ("admin: {listen: ':9000'}", "port 9000 is in use"),
         ("admin: {listen: '198.51.100.1:8404'}", "lacks that address"),
@@ -30,6 +31,11 @@ fn what_cannot_start_or_serve_here_is_refused_before_anything_changes() {
     ] {
         let install = site.install(&format!("{SECRET}{settings}"));
         assert_fails(&master.try_sh(&install), &[cause]);
+    }
+    for edit in ["s/2.100$/2.101/", "/^vip:/d"] {
+        let config = site.config(SECRET);
+        let install = format!("sed '{edit}' {config} >/run/new; kubeha-lb install -c /run/new");
+        assert_fails(&master.try_sh(&install), &["would stop serving it"]);
     }
     master.sh("kill $(</run/kubelet.pid)");
     let install = site.install(&format!("{SECRET}threads: 1"));
@@ -121,4 +127,12 @@ fn an_interrupt_puts_the_old_files_back_and_a_lost_terminal_does_not() {
         assert_eq!(master.files() == before, code == 1);
         site.settle();
     }
+
+    // A kill leaves the old config, with its secret, under another name until the next command.
+    let run = master.spawn(&site.install(SECRET));
+    run.wait_for_output("wrote the new files");
+    master.sh("kill -KILL $(</run/script.pid)");
+    run.wait();
+    master.sh("kubeha-lb uninstall --purge");
+    assert_eq!(master.files(), "");
 }

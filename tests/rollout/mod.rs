@@ -1,5 +1,6 @@
 //! `install` in place of a daemon that is serving.
 
+mod drift;
 mod failures;
 mod site;
 mod turns;

@@ -3,6 +3,8 @@
 use std::thread;
 use std::time::Duration;
 
+use kubeha_lb::model::Capacity;
+
 use super::assert_fails;
 use super::site::{SECRET, Site};
 use crate::upgrade::releases;
@@ -67,6 +69,28 @@ fn so_are_two_masters_with_no_peer_channel() {
 }
 
 #[test]
+fn and_they_do_not_hand_the_vip_back_and_forth_when_one_begins_later() {
+    let site = Site::start(2, &lab::binary(), "");
+    let (first, second) = (site.holder(), site.backup());
+    // With no image to make, the second begins within the first one's wait on a busy machine too.
+    let install = format!("{} --image example.org/lb:2", site.install(""));
+    site.serving(|| {
+        let run = first.spawn(&install);
+        lab::eventually_within(2 * lab::PATIENCE, "the first hands over", || {
+            run.output().contains("holds the VIP\n")
+        });
+        let output = second.try_sh(&install);
+        assert_eq!(
+            output.stderr.matches("holds the VIP\n").count(),
+            1,
+            "{output:#?}"
+        );
+        output.success();
+        assert_eq!(run.wait().code(), Some(0));
+    });
+}
+
+#[test]
 fn so_is_a_change_that_cuts_the_peer_channel() {
     let site = Site::start(3, &lab::binary(), SECRET);
     assert!(roll_out(&site, &format!("{SECRET}peerPort: 8406\n")) < 3);
@@ -76,8 +100,16 @@ fn so_is_a_change_that_cuts_the_peer_channel() {
 fn the_last_daemon_is_not_restarted_unless_the_operator_insists() {
     let site = Site::start(2, &lab::binary(), SECRET);
     let (holder, backup) = (site.holder(), site.backup());
-    backup.sh("kubeha-lb uninstall; [ -z \"$(ls /var/lib/kubeha-lb/state)\" ]");
     let (before, install) = (holder.files(), site.install(&format!("{SECRET}threads: 1")));
+    backup.host.drop_incoming("tcp sport 6443");
+    lab::eventually("the backup reaches no apiserver", || {
+        let view = holder.status().peers.remove(0).view;
+        view.is_some_and(|it| it.capacity == Capacity::None)
+    });
+    let refused = site.serving(|| holder.try_sh(&format!("{install} --timeout 2s")));
+    assert_fails(&refused, &["nothing was changed", "has a ready backend"]);
+
+    backup.sh("kubeha-lb uninstall; [ -z \"$(ls /var/lib/kubeha-lb/state)\" ]");
     let refused = site.serving(|| holder.try_sh(&format!("{install} --timeout 2s")));
     assert_fails(
         &refused,

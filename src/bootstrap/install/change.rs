@@ -7,7 +7,7 @@ use super::config_files::{relocated, unreadable_files};
 use super::node::{self, ARCHIVE, BINARY, CRIO_DROP_IN, MANIFEST, PACKAGED_BINARY};
 use super::rollout::Rollout;
 use super::runtime::Runtime;
-use super::staging::{DesiredFile, Staged, Undo};
+use super::staging::{DesiredFile, Staged, Undo, sweep_beside};
 use super::{Action, InstallOptions, Outcome};
 use crate::bootstrap::Root;
 use crate::bootstrap::pod::{Executable, Image, ImageName, Manifest, PodOptions};
@@ -15,6 +15,8 @@ use crate::config::{self, Config};
 
 pub(super) struct Change {
     pub outcome: Outcome,
+    /// As it will load from its place on the node.
+    pub config: Config,
     /// Of the files that the config names, what the pod could not read.
     pub unreadable: Vec<String>,
     /// The pod will run this very program.
@@ -83,6 +85,7 @@ impl Change {
 
         let mut change = Self {
             outcome,
+            config,
             unreadable,
             is_own_image: options.image.is_none(),
             root: root.clone(),
@@ -112,25 +115,20 @@ impl Change {
 
     /// Whether the kubelet will replace the pod. It goes by the manifest's text, not by its mode.
     pub fn restarts(&self) -> bool {
-        self.replaces_text_of(MANIFEST)
+        let path = self.root.join(MANIFEST);
+        (self.files.iter()).any(|file| file.path == path && file.has_other_text())
     }
 
     pub fn reloads(&self) -> bool {
         (self.files.iter()).any(|file| self.config_paths.contains(&file.path))
     }
 
-    pub fn replaces_config(&self) -> bool {
-        self.replaces_text_of(config::DEFAULT_PATH)
-    }
-
-    fn replaces_text_of(&self, path: &str) -> bool {
-        let path = self.root.join(path);
-        (self.files.iter()).any(|file| file.path == path && file.has_other_text())
-    }
-
     pub fn apply(mut self, rollout: Option<Rollout>) -> anyhow::Result<Outcome> {
         if self.outcome.dry_run {
             return Ok(self.outcome);
+        }
+        if self.root.is_host() {
+            self.config_paths.iter().for_each(|path| sweep_beside(path));
         }
         let former = node::installed_image(&self.root);
         let staged = self.files.iter().map(DesiredFile::stage);

@@ -15,7 +15,7 @@ mod uninstall;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::ensure;
+use anyhow::{bail, ensure};
 
 pub use node::obstacles;
 pub use report::{Action, Outcome};
@@ -74,12 +74,21 @@ pub fn install(loaded: &Config, options: &InstallOptions) -> anyhow::Result<Outc
     };
     let rollout = Rollout::of(&change, loaded, *running, limit);
     if let Some(rollout) = &rollout {
+        if let Some(address) = rollout.abandoned_address() {
+            bail!(
+                "clients dial {address}, and this config would stop serving it; correct `vip` or \
+                 `port`, or pass --no-wait on each node to move the cluster's address"
+            );
+        }
         checks::config_serves(loaded, &change.unreadable, &rollout.running)?;
         ensure!(
             !rollout.restarts() || node::kubelet_runs(),
             "the kubelet is not running, so nothing would replace the pod; start it, or pass \
              --no-wait to write the files anyway"
         );
+        if rollout.restarts() && !change.restarts() {
+            change.outcome.record("the running daemon", Action::Update);
+        }
     }
     change.apply(rollout)
 }

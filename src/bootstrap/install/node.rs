@@ -8,6 +8,7 @@ use std::{fs, io};
 use anyhow::anyhow;
 
 use super::runtime::Runtime;
+use super::staging::sweep_beside;
 use crate::bootstrap::Root;
 use crate::bootstrap::pod::{ImageName, image_in};
 use crate::config;
@@ -25,14 +26,25 @@ pub(super) fn pod_state(root: &Root) -> StateDirectory {
 }
 
 /// Keeps a second `install` or `uninstall` out, until the result is dropped or the process ends.
+/// It clears up after one that was killed.
 pub(super) fn lock() -> anyhow::Result<UnixDatagram> {
     let name = SocketAddr::from_abstract_name("kubeha-lb/install")?;
-    UnixDatagram::bind_addr(&name).map_err(|error| match error.kind() {
+    let lock = UnixDatagram::bind_addr(&name).map_err(|error| match error.kind() {
         io::ErrorKind::AddrInUse => anyhow!(
             "another `kubeha-lb install` or `uninstall` is running on this host; let it finish"
         ),
         _ => error.into(),
-    })
+    })?;
+    for path in [
+        BINARY,
+        ARCHIVE,
+        MANIFEST,
+        CRIO_DROP_IN,
+        config::DEFAULT_PATH,
+    ] {
+        sweep_beside(Path::new(path));
+    }
+    Ok(lock)
 }
 
 /// hyperkube, k3s and MicroK8s hold a kubelet in a program of another name.

@@ -11,7 +11,7 @@ use tempfile::{Builder, TempPath};
 use super::Action;
 
 /// The kubelet loads every file in its manifests folder but those whose names start with a dot.
-const STAGED_PREFIX: &str = ".kubeha-lb.";
+const STAGED_PREFIX: &str = ".kubeha-lb-staged.";
 
 /// A file as it should be.
 pub(super) struct DesiredFile {
@@ -163,14 +163,27 @@ impl Undo {
     /// Makes [`Self::restore`] write `file` first, in place of what was there.
     pub(super) fn substitute(&mut self, file: Staged) {
         self.replaced.retain(|kept| kept.target != file.target);
+        self.created.retain(|path| *path != file.target);
         self.replaced.insert(0, file);
     }
 
+    /// A file that can't be put back does not keep the others from it.
     pub(super) fn restore(self) -> anyhow::Result<()> {
-        self.replaced.into_iter().try_for_each(Staged::commit)?;
         let remove =
             |path: PathBuf| fs::remove_file(&path).map_err(|it| failure("remove", &path, it));
-        self.created.into_iter().try_for_each(remove)
+        let restored = self.replaced.into_iter().map(Staged::commit);
+        let results = Vec::from_iter(restored.chain(self.created.into_iter().map(remove)));
+        results.into_iter().collect()
+    }
+}
+
+/// Deletes what a killed `install` left beside `path`, which may hold a secret.
+pub(super) fn sweep_beside(path: &Path) {
+    let entries = fs::read_dir(path.with_file_name("")).into_iter().flatten();
+    for entry in entries.flatten() {
+        if (entry.file_name().to_string_lossy()).starts_with(STAGED_PREFIX) {
+            let _ = fs::remove_file(entry.path());
+        }
     }
 }
 

@@ -10,6 +10,7 @@ use anyhow::ensure;
 
 use super::change::reload_systemd;
 use super::node::{self, ARCHIVE, BINARY, CRIO_DROP_IN, MANIFEST};
+use super::running::owner_of;
 use super::runtime::Runtime;
 use super::staging::failure;
 use super::{Action, Outcome, tables};
@@ -40,7 +41,8 @@ pub fn uninstall(config: &Config, options: &UninstallOptions) -> anyhow::Result<
     let image = node::installed_image(root);
     let acts_on_host = root.is_host() && !options.dry_run;
     let _lock = acts_on_host.then(node::lock).transpose()?;
-    let daemon = acts_on_host.then(|| Daemon::at(&config.admin.socket));
+    let socket = options.state.socket_in_use(&config.admin.socket);
+    let daemon = acts_on_host.then(|| Daemon::at(&socket));
     remove(&root.join(MANIFEST), &mut outcome)?;
     if let Some(daemon) = daemon {
         ensure!(
@@ -131,9 +133,8 @@ struct Daemon<'a> {
 
 impl<'a> Daemon<'a> {
     fn at(socket: &'a Path) -> Self {
-        let stream = UnixStream::connect(socket).ok();
-        let peer = stream.and_then(|stream| rustix::net::sockopt::socket_peercred(stream).ok());
-        let process = peer.map(|peer| format!("/proc/{}/exe", peer.pid.as_raw_nonzero()).into());
+        let process =
+            owner_of(socket).map(|id| format!("/proc/{}/exe", id.as_raw_nonzero()).into());
         Self { socket, process }
     }
 

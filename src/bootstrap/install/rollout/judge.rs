@@ -2,7 +2,23 @@
 
 use crate::admin::verdict::Holder;
 use crate::build;
-use crate::model::{Health, Role, Status, TAKEN, Turns};
+use crate::model::{Capacity, Channel, Health, Role, Status, TAKEN, Turns};
+
+/// Whether no other node could serve this one's clients. Without `nodes`, peers have no names.
+pub fn is_alone(status: &Status, has_nodes: bool) -> bool {
+    match status.vip {
+        Some(_) => has_nodes && status.peers.is_empty(),
+        None => (status.peers.iter()).all(|peer| peer.channel == Channel::Off),
+    }
+}
+
+/// Whether this node serves, and every peer that says it would take the VIP could not.
+pub fn has_only_worse_successors(status: &Status) -> bool {
+    let views = status.peers.iter().filter_map(|peer| peer.view.as_ref());
+    let willing = views.filter(|view| view.role != Role::Fault && view.priority > 0);
+    let best = willing.map(|view| view.capacity).max();
+    status.backends.iter().any(|one| one.is_usable()) && best.is_some_and(|it| it < Capacity::Ready)
+}
 
 /// Whether every other node shows its turns, so that none restarts unannounced.
 pub fn is_coordinated(status: &Status) -> bool {

@@ -16,11 +16,15 @@ use crate::model::{Status, TurnStage};
 const OTHERS_FIRST: Duration = Duration::from_secs(4);
 /// Without turns, the successor's pod may be about to stop. By then the kubelet has stopped it.
 const SUCCESSOR_STAYS: Duration = Duration::from_secs(10);
+/// Without turns, a new holder keeps the VIP until the last one has seen it stay and is gone. Two
+/// nodes would otherwise hand it back and forth.
+const TENURE: Duration = Duration::from_secs(13);
 const HANDOVER_RETRY: Duration = Duration::from_secs(3);
 /// Longer than the daemons keep the turn of a node that stays away.
 const ABSENCE: Duration = Duration::from_secs(330);
 
 const NO_ANSWER: &str = "the daemon has stopped answering";
+const JUST_CAME: &str = "the VIP has only just come here, and its last holder may be restarting";
 
 /// Dropping it lets the next node begin.
 pub struct Turn {
@@ -60,22 +64,30 @@ impl Turn {
                 quiet_since = Instant::now();
             }
             let is_last = !judge::is_holder(&status) || quiet_since.elapsed() >= OTHERS_FIRST;
-            Ok(match is_last {
-                true => Step::Done(()),
-                false => Step::Lacks(whose_turn(
+            Ok(if !is_last {
+                Step::Lacks(whose_turn(
                     other,
                     "this node holds the VIP, so it goes last",
-                )),
+                ))
+            } else if self.must_keep_vip(&status) {
+                Step::Lacks(JUST_CAME.into())
+            } else {
+                Step::Done(())
             })
         })?;
+        if self.clients.is_empty() {
+            return Ok(());
+        }
         self.stage = TurnStage::Waiting;
         progress.wait(whole_queue, || {
-            if !self.renew() {
-                return Ok(Step::Done(()));
-            }
+            let is_noted = self.renew();
             let Ok(status) = daemon.status() else {
                 return Ok(Step::Lacks(NO_ANSWER.into()));
             };
+            // A release that names no build takes no turns. Any other was only away for a moment.
+            if !is_noted && status.build.is_empty() {
+                return Ok(Step::Done(()));
+            }
             if self.stage == TurnStage::Taken && judge::is_turn_known(&status) {
                 return Ok(Step::Done(()));
             }
@@ -98,32 +110,40 @@ impl Turn {
         progress: &Progress,
     ) -> anyhow::Result<Status> {
         let (mut last_held, mut last_asked) = (None::<Instant>, None::<Instant>);
-        let mut is_last_in_line = false;
         let left = progress.wait(limit, || {
             self.renew();
-            let Ok(status) = daemon.status() else {
+            let Ok(mut status) = daemon.status() else {
                 return Ok(Step::Lacks(NO_ANSWER.into()));
             };
-            let is_holder = judge::is_holder(&status);
-            if (is_holder || !is_last_in_line)
-                && last_asked.is_none_or(|at| at.elapsed() >= HANDOVER_RETRY)
-            {
-                // A backup gains by it too: no holder then picks it while another can serve.
-                let answer = daemon.command(&Call::StepDown { to: None });
-                (is_last_in_line, last_asked) = (true, Some(Instant::now()));
-                if let (true, Ok(answer)) = (is_holder, answer) {
-                    progress.say(&answer);
+            let was_holder = judge::is_holder(&status);
+            if was_holder {
+                last_held = Some(Instant::now());
+                if self.must_keep_vip(&status) {
+                    return Ok(Step::Lacks(JUST_CAME.into()));
                 }
-                last_held = last_asked.filter(|_| is_holder).or(last_held);
+                if judge::has_only_worse_successors(&status) {
+                    let lack = "no other node that can take the VIP has a ready backend";
+                    return Ok(Step::Lacks(lack.into()));
+                }
             }
-            let Ok(status) = daemon.status() else {
-                return Ok(Step::Lacks(NO_ANSWER.into()));
-            };
+            // A backup asks once too: no holder then picks it while another can serve.
+            if last_asked.is_none_or(|at| was_holder && at.elapsed() >= HANDOVER_RETRY) {
+                let answer = daemon.command(&Call::StepDown { to: None });
+                last_asked = Some(Instant::now());
+                if let (true, Ok(answer)) = (was_holder, answer) {
+                    progress.say(&answer);
+                    last_held = last_asked;
+                }
+                let Ok(later) = daemon.status() else {
+                    return Ok(Step::Lacks(NO_ANSWER.into()));
+                };
+                status = later;
+            }
             if judge::is_holder(&status) {
                 last_held = Some(Instant::now());
                 return Ok(Step::Lacks("no other node can take the VIP".into()));
             }
-            let is_sure = (!self.clients.is_empty() && judge::is_coordinated(&status))
+            let is_sure = self.is_shared(&status)
                 || last_held.is_none_or(|at| at.elapsed() >= SUCCESSOR_STAYS);
             Ok(match is_sure {
                 true => Step::Done(status),
@@ -136,6 +156,16 @@ impl Turn {
             ),
             left => left,
         }
+    }
+
+    /// Whether every node takes turns, this one included.
+    fn is_shared(&self, status: &Status) -> bool {
+        !self.clients.is_empty() && !status.build.is_empty() && judge::is_coordinated(status)
+    }
+
+    fn must_keep_vip(&self, status: &Status) -> bool {
+        let is_new = (status.vip.as_ref()).is_some_and(|it| it.seconds_in_role < TENURE.as_secs());
+        judge::is_holder(status) && is_new && !self.is_shared(status)
     }
 }
 
