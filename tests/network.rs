@@ -7,6 +7,7 @@ mod daemon;
 mod direct;
 mod failover;
 mod lab_itself;
+mod membership;
 mod migration;
 mod monitoring;
 mod net;

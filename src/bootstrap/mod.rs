@@ -2,6 +2,7 @@
 
 pub mod install;
 pub mod kubeadm;
+pub mod members;
 pub mod plan;
 pub mod pod;
 pub mod preflight;

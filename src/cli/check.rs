@@ -39,7 +39,14 @@ fn summary(config: &Config) -> String {
         true => "no VIP (balancer only)".to_owned(),
         false => format!("VIP {}", vips.join(" and ")),
     };
-    let (nodes, backends) = (config.nodes.len(), config.backends.len());
+    let nodes = match config.nodes.is_auto() {
+        true => "auto".to_owned(),
+        false => config.nodes.len().to_string(),
+    };
+    let backends = match config.awaits_backends() {
+        true => "every node".to_owned(),
+        false => config.backends.len().to_string(),
+    };
     let forwarding = match (config.forwarding, config.relay_requirement()) {
         (Forwarding::Relay, _) => "",
         (Forwarding::Direct, None) => ", forwarding: direct",

@@ -11,7 +11,7 @@ use super::terminal::Styler;
 use crate::admin::control::ClientError;
 use crate::admin::overview::Tone;
 use crate::admin::words;
-use crate::bootstrap::install;
+use crate::bootstrap::{install, members};
 use crate::config::{self, CheckKind, Config, Endpoint, HealthCheck, Report};
 use crate::health::{Prober, Verdict};
 
@@ -83,6 +83,10 @@ impl Diagnosis {
             ));
         }
         let examined = config.and_then(|config| {
+            let config = match config.nodes.is_auto() {
+                true => config.with_members(members::known(&config, None, &state)?.1),
+                false => config,
+            };
             let probes = probe_all(&config)?;
             let (layer, conclusion) = conclude(&probes, config.health_check.kind);
             Ok((probes, layer, conclusion.to_owned()))

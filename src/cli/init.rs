@@ -8,7 +8,7 @@ use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use rustix::fs::{FileType, Mode, fchmod, fstat};
 
 use super::print;
-use crate::config::{self, Address, Config, Node, OneOrMany, Problem, Secret, Vip};
+use crate::config::{self, Address, Config, Node, Nodes, OneOrMany, Problem, Secret, Vip};
 use crate::model::Forwarding;
 
 const HEADER: &str = "# Use this same file on every node. It holds a secret: keep its mode 0600.\n";
@@ -36,8 +36,8 @@ pub struct Args {
     /// In place of a VIP, every master and worker runs its own balancer on 127.0.0.1
     #[arg(long, conflicts_with_all = ["vip", "interface", "router_id", "forwarding"])]
     local: bool,
-    /// A control-plane node. Repeat it for each
-    #[arg(long, value_name = "NAME=ADDRESS", required = true, num_args = 1.., value_delimiter = ',')]
+    /// A control-plane node. Repeat it for each [default: the nodes find each other]
+    #[arg(long, value_name = "NAME=ADDRESS", required_unless_present = "vip", num_args = 1.., value_delimiter = ',')]
     node: Vec<Node>,
     /// The port that clients connect to
     #[arg(long, default_value_t = Config::default().port, value_parser = clap::value_parser!(u16).range(1..))]
@@ -78,7 +78,10 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
 fn with_a_vip(args: Args) -> String {
     let mut config = Config {
         vip: OneOrMany(args.vip),
-        nodes: args.node,
+        nodes: match args.node.is_empty() {
+            true => Nodes::auto(),
+            false => args.node.into(),
+        },
         port: args.port,
         interface: args.interface,
         secret: OneOrMany(vec![Secret::generate()]),
@@ -101,7 +104,7 @@ fn with_a_vip(args: Args) -> String {
 fn with_local_balancers(args: Args) -> anyhow::Result<String> {
     let mut config = Config {
         listen_address: Address(Ipv4Addr::LOCALHOST.into()),
-        nodes: args.node,
+        nodes: args.node.into(),
         port: args.port,
         ..Config::default()
     };

@@ -4,6 +4,7 @@ mod check;
 mod completions;
 mod diagnosis;
 mod drain;
+mod forget;
 mod image;
 mod import;
 mod init;
@@ -92,6 +93,8 @@ enum Command {
     StepDown(step_down::Args),
     /// Even out connections by closing surplus ones at a gentle rate
     Rebalance(rebalance::Args),
+    /// Remove a member that has left for good, with `nodes: auto`
+    Forget(forget::Args),
     /// Print a kubeadm config that points at the VIP
     RenderKubeadm(render_kubeadm::Args),
     /// Print each node's commands for building the cluster, or for changing its masters
@@ -127,6 +130,7 @@ pub fn main() -> ExitCode {
         Command::Undrain(args) => undrain::run(&global, args),
         Command::StepDown(args) => step_down::run(&global, args),
         Command::Rebalance(args) => rebalance::run(&global, args),
+        Command::Forget(args) => forget::run(&global, args),
         Command::RenderKubeadm(args) => render_kubeadm::run(&global, args),
         Command::Plan(args) => plan::run(&global, args),
         Command::RenderManifest(args) => render_manifest::run(&global, args),

@@ -2,6 +2,8 @@
 
 use std::process::ExitCode;
 
+use anyhow::ensure;
+
 use super::{Global, Output, print, print_json, render_kubeadm};
 use crate::bootstrap::plan::{Change, Leaver, Plan};
 use crate::config::KubernetesVersion;
@@ -38,6 +40,11 @@ pub struct Args {
 
 pub(super) fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
     let config = global.load()?;
+    ensure!(
+        !config.nodes.is_auto(),
+        "a plan names each master, and `nodes: auto` names none; on each master run `kubeha-lb \
+         install`, and give kubeadm the output of `kubeha-lb render-kubeadm --role init` or `join`"
+    );
     let cluster = render_kubeadm::cluster(&config, args.kubernetes_version)?;
     let named = |name: Option<String>| name.map(|name| cluster.master_named(&name)).transpose();
     let helper = named(args.node)?;

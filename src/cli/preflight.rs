@@ -33,8 +33,14 @@ pub(super) fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
     let summary = match config::load(&global.config) {
         Ok(loaded) => {
             let (root, daemon) = (Root::new(args.root), ask_daemon(&loaded.config));
-            preflight::run(&loaded.config, args.node.as_deref(), &root, daemon)?
-                .with_config_problems(&loaded.report)
+            preflight::run(
+                &loaded.config,
+                args.node.as_deref(),
+                &root,
+                &global.state(),
+                daemon,
+            )?
+            .with_config_problems(&loaded.report)
         }
         Err(error) => Summary::new(None, Vec::new()).with_config_problems(&error.downcast()?),
     };

@@ -3,11 +3,12 @@
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 
 use super::{Global, print};
 use crate::bootstrap::kubeadm::{CaHash, Cluster, Credentials, Master, Worker};
-use crate::config::{Address, Config, KubernetesVersion, MAX_FILE_BYTES};
+use crate::bootstrap::members;
+use crate::config::{Address, Config, KubernetesVersion, MAX_FILE_BYTES, Node, is_host_address};
 
 const LOCAL_CA: &str = "/etc/kubernetes/pki/ca.crt";
 
@@ -39,7 +40,7 @@ pub struct Args {
     /// The CA's hash, in place of --ca-cert
     #[arg(long, value_name = "sha256:HEX", conflicts_with = "ca_cert")]
     ca_cert_hash: Option<String>,
-    /// A worker's own address. Repeat it for dual stack
+    /// The own address of a worker, or with `nodes: auto` of another master. Repeat it for dual stack
     #[arg(long, value_name = "ADDRESS", value_delimiter = ',')]
     node_ip: Vec<Address>,
     /// Keep this ClusterConfiguration of a running cluster, and only point it at the VIP
@@ -58,10 +59,46 @@ enum Role {
 }
 
 pub(super) fn run(global: &Global, args: Args) -> anyhow::Result<ExitCode> {
-    let config = global.load()?;
+    let mut config = global.load()?;
+    if config.nodes.is_auto() && args.role != Some(Role::Worker) {
+        config = config.with_members(vec![unlisted_master(global, &config, &args)?]);
+    }
     let cluster = cluster(&config, args.kubernetes_version.clone())?;
     print(&render(&cluster, &args)?)?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// The master to render for, where the config names none.
+fn unlisted_master(global: &Global, config: &Config, args: &Args) -> anyhow::Result<Node> {
+    ensure!(
+        args.role.is_some() || args.existing.is_some(),
+        "`nodes: auto` does not say which master is the first; pass --role init or --role join"
+    );
+    let name = args.node.as_deref();
+    if args.node_ip.is_empty() {
+        let known = members::known(config, None, &global.state());
+        let (me, _) = known.context("for another host, pass --node NAME --node-ip ADDRESS")?;
+        if let Some(name) = name.filter(|name| !name.eq_ignore_ascii_case(&me.name)) {
+            bail!(
+                "this host is {}; pass the address of {name} with --node-ip",
+                me.name
+            );
+        }
+        return Ok(me);
+    }
+    let name = name.context("--node-ip needs that master's name too; pass --node NAME")?;
+    let is_first = |ip: &Address| Some(ip.0.is_ipv6()) == config.are_nodes_ipv6();
+    let (first, second): (Vec<Address>, Vec<_>) = args.node_ip.iter().copied().partition(is_first);
+    let is_own = |ip: &Address| is_host_address(ip.0) && !config.vip_addresses().contains(&ip.0);
+    ensure!(
+        first.len() == 1 && second.len() <= 1 && args.node_ip.iter().all(is_own),
+        "give --node-ip the master's own address in the first VIP's family, and at most one in \
+         the other"
+    );
+    Ok(Node {
+        secondary_address: second.first().copied(),
+        ..Node::new(name, first[0].0)
+    })
 }
 
 /// Also warns of what only this version's choice reveals.
@@ -96,7 +133,7 @@ fn render(cluster: &Cluster, args: &Args) -> anyhow::Result<String> {
         return cluster.render_worker(&worker, &secrets);
     }
     ensure!(
-        args.node_ip.is_empty(),
+        args.node_ip.is_empty() || cluster.config.nodes.is_auto(),
         "a master's address comes from `nodes`; remove --node-ip, or add --role worker"
     );
     let master = master(cluster, args.node.as_deref())?;

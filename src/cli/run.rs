@@ -8,7 +8,7 @@ use crate::daemon::{self, Options};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// This node's name in `nodes` [default: the one whose address this host has]
+    /// This node's name in `nodes` [default: the one whose address this host has, or with `nodes: auto` the host's name]
     #[arg(long, value_name = "NAME")]
     node: Option<String>,
     /// Overrides `log.format`

@@ -48,6 +48,30 @@ impl Config {
         Ok(node)
     }
 
+    /// What a file with `nodes: auto` means while these are the members. A list stays as it is.
+    pub fn with_members(&self, members: Vec<Node>) -> Self {
+        let mut config = self.clone();
+        if self.nodes.is_auto() {
+            *config.nodes = members;
+        }
+        if self.awaits_backends() {
+            config.backends = config.backends_from_nodes();
+        }
+        config
+    }
+
+    /// The members will be the backends.
+    pub fn awaits_backends(&self) -> bool {
+        self.nodes.is_auto() && self.backends.is_empty()
+    }
+
+    /// Whether the nodes speak IPv6 to each other, if anything says.
+    pub fn are_nodes_ipv6(&self) -> Option<bool> {
+        let by_vip = self.vip.first().filter(|_| self.nodes.is_auto());
+        let address = self.nodes.first().map(|node| node.address.0);
+        Some(address.or(by_vip.map(|vip| vip.ip))?.is_ipv6())
+    }
+
     pub fn priority_of(&self, node: &Node) -> u8 {
         node.priority.unwrap_or(self.vrrp.priority)
     }
@@ -70,7 +94,7 @@ impl Config {
         let lacks_secret = self.secret.is_empty() && self.secret_file.is_none();
         Some(if self.vip.is_empty() {
             "there is no `vip`; set one, or set `forwarding: relay`".into()
-        } else if self.nodes.is_empty() || lacks_secret {
+        } else if self.nodes.is_unset() || lacks_secret {
             "direct forwarding needs the peer channel; set `nodes` and `secret`".into()
         } else if let Some(requirement) = self.port_relay_requirement() {
             requirement
@@ -86,9 +110,9 @@ impl Config {
     }
 
     pub fn shares_port_with_backends(&self) -> bool {
-        self.backends
-            .iter()
-            .any(|backend| backend.address.port == self.port)
+        let has_our_port = |backend: &Backend| backend.address.port == self.port;
+        self.backends.iter().any(has_our_port)
+            || (self.awaits_backends() && self.port == APISERVER_PORT)
     }
 
     pub fn backends_from_nodes(&self) -> Vec<Backend> {
@@ -148,8 +172,8 @@ impl Config {
 
     /// `kubeadm.serviceSubnet`, or its default in the nodes' IP family.
     pub fn service_subnets(&self) -> Vec<IpNet> {
-        match (&self.kubeadm.service_subnet.0[..], self.nodes.first()) {
-            ([], Some(node)) if node.address.0.is_ipv6() => vec![SERVICE_SUBNET_V6.into()],
+        match (&self.kubeadm.service_subnet.0[..], self.are_nodes_ipv6()) {
+            ([], Some(true)) => vec![SERVICE_SUBNET_V6.into()],
             ([], _) => vec![SERVICE_SUBNET_V4.into()],
             (written, _) => written.to_vec(),
         }

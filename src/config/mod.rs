@@ -7,6 +7,7 @@ mod json_schema;
 mod kubeadm;
 mod load;
 mod lookup;
+mod nodes;
 mod on_host;
 mod ports;
 mod problem;
@@ -23,10 +24,11 @@ pub use identity::Identity;
 pub use json_schema::json_schema;
 pub use kubeadm::*;
 pub use load::{Loaded, MAX_FILE_BYTES, load, parse};
+pub use nodes::{MAX_NODES, Node, Nodes};
 pub use ports::{API_PORT_NAME, ExtraPort, ProxyProtocol, Service};
 pub use problem::{Problem, Report, first_cause};
 pub use schema::*;
-pub use validate::{MAX_SECRETS, validate};
+pub use validate::{MAX_SECRETS, is_host_address, is_name, validate};
 pub use values::{
     Address, Endpoint, Host, IdleTimeout, ListenAddress, OneOrMany, Period, Secret, Vip,
 };

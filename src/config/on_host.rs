@@ -39,6 +39,8 @@ impl Config {
             .backends
             .iter()
             .filter(|it| it.address.port == self.port);
-        !self.vip.is_empty() && (self.service != Service::Api || on_our_port.any(may_be_here))
+        let will_be_here = self.awaits_backends() && self.shares_port_with_backends();
+        !self.vip.is_empty()
+            && (self.service != Service::Api || will_be_here || on_our_port.any(may_be_here))
     }
 }

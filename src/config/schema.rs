@@ -1,6 +1,6 @@
 //! Every setting, declared once. The doc comments become the JSON Schema's descriptions.
 
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::Ipv6Addr;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::values::{
     Address, Endpoint, IdleTimeout, ListenAddress, OneOrMany, Period, Secret, Vip,
 };
-use super::{ExtraPort, Kubeadm, Service};
+use super::{ExtraPort, Kubeadm, Nodes, Service};
 use crate::model::Forwarding;
 
 /// A peer's handshake can be tested against guesses offline, so a secret must be long.
@@ -48,9 +48,8 @@ pub struct Config {
     pub listen_address: Address,
     /// How clients reach an apiserver: through the holder's relay, or directly through the kernel.
     pub forwarding: Forwarding,
-    /// The hosts that run kubeha-lb.
-    #[schemars(length(max = 64))]
-    pub nodes: Vec<Node>,
+    /// The hosts that run kubeha-lb, or `auto` for hosts that find each other.
+    pub nodes: Nodes,
     /// Authenticates the peer channel. In a list the first is used and all are accepted.
     pub secret: OneOrMany<Secret>,
     /// A file with one secret on each line, in place of `secret`.
@@ -112,7 +111,7 @@ impl Default for Config {
             port: 8443,
             listen_address: Address(Ipv6Addr::UNSPECIFIED.into()),
             forwarding: Forwarding::Relay,
-            nodes: Vec::new(),
+            nodes: Nodes::default(),
             secret: OneOrMany::default(),
             secret_file: None,
             peer_port: 8405,
@@ -142,51 +141,6 @@ impl Default for Config {
 pub enum ApiVersion {
     #[serde(rename = "kubeha-lb/v1")]
     V1,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, rename_all = "camelCase")]
-pub struct Node {
-    /// The node's name, in kubeha-lb and in Kubernetes.
-    pub name: String,
-    /// The node's own address, which sends advertisements and reaches peers.
-    pub address: Address,
-    /// The node's address in the other IP family, for a dual-stack kubelet and direct forwarding.
-    pub secondary_address: Option<Address>,
-    /// Overrides `vrrp.priority` on this node. With 0, the node never holds the VIP.
-    pub priority: Option<u8>,
-    /// Overrides `interface` on this node.
-    pub interface: Option<String>,
-}
-
-impl Node {
-    pub fn new(name: impl Into<String>, address: IpAddr) -> Self {
-        Self {
-            name: name.into(),
-            address: Address(address),
-            secondary_address: None,
-            priority: None,
-            interface: None,
-        }
-    }
-
-    /// Its address in the IP family of `other`.
-    pub fn address_like(&self, other: IpAddr) -> Option<IpAddr> {
-        let addresses = [Some(self.address), self.secondary_address];
-        let mut addresses = addresses.into_iter().flatten().map(|address| address.0);
-        addresses.find(|own| own.is_ipv4() == other.is_ipv4())
-    }
-}
-
-/// Parses the `NAME=ADDRESS` of a command line.
-impl std::str::FromStr for Node {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let parts = text.split_once('=');
-        let (name, address) = parts.ok_or("write NAME=ADDRESS, as in cp1=192.0.2.11")?;
-        Ok(Self::new(name.trim(), address.trim().parse::<Address>()?.0))
-    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

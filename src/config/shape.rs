@@ -8,6 +8,7 @@ use serde_json::{Map, Value as Json};
 
 use super::hints::{self, simplify};
 use super::json_schema::{allows, json_schema, keys, strings, without_null};
+use super::nodes::{AUTO, AUTO_PATTERN};
 use super::problem::MAX_PROBLEMS;
 use super::{Problem, redact};
 use crate::yaml::{Entry, Node, Value};
@@ -39,6 +40,7 @@ impl SchemaChecker {
                 self.map(node, entries, schema, name)
             }
             Value::List(items) if allows(schema, "array") => self.list(node, items, schema, name),
+            Value::Text(text) if schema["pattern"] == AUTO_PATTERN => self.auto(node, text, name),
             Value::Text(_) if allows(schema, "array") && allows(schema, "string") => {
                 self.list(node, std::slice::from_ref(node), schema, name)
             }
@@ -126,6 +128,14 @@ impl SchemaChecker {
             .iter()
             .map(|item| self.value(item, &schema["items"], &name))
             .collect()
+    }
+
+    fn auto(&mut self, node: &Node, text: &str, name: &str) -> Json {
+        if simplify(text) == AUTO {
+            return AUTO.into();
+        }
+        let fix = "write `auto`, or start each item's line with `- `";
+        self.refuse(node, format!("{name} must be a list or `auto`"), fix)
     }
 
     fn number(&mut self, node: &Node, text: &str, schema: &Json, name: &str) -> Json {

@@ -1,8 +1,10 @@
 //! The peer channel, which starts with the first config that has a secret.
 
+use std::net::IpAddr;
+
 use tokio::sync::mpsc;
 
-use crate::config::{Config, Identity, Node, Secret};
+use crate::config::{Config, Identity, Node, Nodes, Secret};
 use crate::model::{Alarm, Caller, Channel, NodeView, PeerStatus};
 use crate::peers::{self, Listener, Message, PeerId, Peers};
 
@@ -41,6 +43,18 @@ impl PeerChannel {
         }
         self.is_on = is_on;
         Ok(())
+    }
+
+    pub fn set_nodes(&self, nodes: &Nodes) {
+        if let Some(peers) = &self.peers {
+            peers.set_nodes(nodes.clone());
+        }
+    }
+
+    pub fn discover(&self, address: IpAddr) {
+        if let Some(peers) = &self.peers {
+            peers.discover(address);
+        }
     }
 
     pub fn is_on(&self) -> bool {

@@ -26,6 +26,7 @@ impl Daemon {
             } => self.set_weight(&port, &backend, weight),
             Command::CloseConnections { port, backend } => self.close_connections(&port, backend),
             Command::Rebalance => Ok(self.rebalance()),
+            Command::Forget { node } => self.forget(&node),
             Command::Turn(stage) => self.queue_for_turn(stage),
             Command::StepDown { to } => match self.step_down(to) {
                 Ok(to) => {

@@ -10,8 +10,10 @@ use tracing::{info, warn};
 use super::config_drift;
 use super::config_files::Contents;
 use super::frontend_events::next_of;
+use super::members::Members;
 use super::signals::Signals;
 use super::state::Daemon;
+use crate::config::Config;
 use crate::election::Event;
 use crate::logging;
 use crate::model::{Request, Role};
@@ -82,6 +84,7 @@ impl Daemon {
         self.api.pool.watchdog.is_stalled(Instant::now());
         self.reloader.on_tick();
         self.turns.expire(Instant::now());
+        self.review_members();
         // The rest of the view has no event, as when the interface gets another MAC address.
         self.publish_view();
         self.review_backends();
@@ -120,6 +123,7 @@ impl Daemon {
                     self.channel.send(&peer.name, Message::TakeOver);
                 }
             }
+            Notice::Dial(address) => self.channel.discover(address),
             Notice::HandoverFailed => self.step_downs.on_handover_failed(&self.identity.name),
             Notice::ReachabilityChanged => self.publish_view(),
             Notice::ContestWon => {
@@ -153,29 +157,36 @@ impl Daemon {
     }
 
     fn reload(&mut self, contents: anyhow::Result<Contents>) {
-        let running = self.config();
+        let running = self.written.clone();
         // The new config proves itself before the old one lets go.
         let outcome = contents.and_then(|(loaded, secrets)| {
             let candidate = self.reloader.consider(loaded, &running, &self.identity)?;
-            let switch = self.prepare_ingress(&candidate.config)?;
-            self.channel.configure(&candidate.config, secrets)?;
+            let config = Members::fill(self.members.as_ref(), &candidate.config);
+            let switch = self.prepare_ingress(&config)?;
+            self.channel.configure(&config, secrets)?;
             switch
                 .into_iter()
                 .for_each(|switch| self.switch_ingress(switch));
-            Ok(candidate)
+            Ok((candidate, config))
         });
-        let config = match outcome {
-            Ok(candidate) => Arc::new(self.reloader.accept(candidate, &running)),
+        let (written, config) = match outcome {
+            Ok((candidate, config)) => (self.reloader.accept(candidate, &running), config),
             Err(error) => return warn!("{}", self.reloader.refuse(&error)),
         };
         logging::set_format(self.options.log_format.unwrap_or(config.log.format));
+        self.written = Arc::new(written);
+        self.digests = config_drift::digests(&self.written);
+        self.records.on_config(self.written.clone());
+        self.apply(Arc::new(config));
+    }
+
+    /// Gives every part but the peer channel a config that has proved itself.
+    pub(super) fn apply(&mut self, config: Arc<Config>) {
         let direct = self.direct_settings(&config);
         self.api.reconfigure(&config, direct);
         if let Some(vip) = &self.vip {
             vip.configure(config.clone());
         }
-        self.digests = config_drift::digests(&config);
-        self.records.on_config(config.clone());
         self.configs.send_replace(config);
         self.apply_ports();
     }

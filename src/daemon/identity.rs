@@ -6,24 +6,20 @@ use std::os::unix::net::UnixDatagram;
 use anyhow::{anyhow, ensure};
 
 use crate::config::{Config, Identity};
-use crate::net;
+use crate::{net, vip};
 
 pub(super) fn find(config: &Config, name: Option<&str>) -> anyhow::Result<Identity> {
     let node = match config.find_node(name, &net::local_addresses()?) {
+        _ if config.nodes.is_auto() => Some(vip::own_node(config, name)?),
         Ok(node) => Some(node.clone()),
         Err(_) if config.nodes.is_empty() || (config.vip.is_empty() && name.is_none()) => None,
         Err(error) => return Err(error),
     };
     let name = node.as_ref().map(|node| node.name.as_str()).or(name);
     Ok(Identity {
-        name: name.map_or_else(host_name, str::to_owned),
+        name: name.map_or_else(net::host_name, str::to_owned),
         node,
     })
-}
-
-pub(super) fn host_name() -> String {
-    let system = rustix::system::uname();
-    system.nodename().to_string_lossy().into_owned()
 }
 
 /// Marks the VIPs as this process's for as long as the result lives.

@@ -15,6 +15,8 @@ mod frontend;
 mod frontend_events;
 mod identity;
 mod ingress;
+mod member_events;
+mod members;
 mod notify;
 mod outlook;
 mod overrides;

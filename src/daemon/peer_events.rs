@@ -10,6 +10,7 @@ use crate::peers::{self, Message, PeerId};
 
 impl Daemon {
     pub(super) fn on_peer(&mut self, event: peers::Event) {
+        self.tell_members(&event);
         match event {
             peers::Event::Up(peer) => {
                 self.publish_view();
@@ -40,6 +41,7 @@ impl Daemon {
                 self.review_peers();
             }
             peers::Event::Message(sender, message) => self.on_message(&sender, message),
+            peers::Event::Farewell(_) => {}
         }
     }
 
@@ -71,6 +73,7 @@ impl Daemon {
                     frontend.pool.rebalance(Instant::now());
                 }
             }
+            Message::Members(_) => {}
             Message::TakeOver => self.tell_election(Event::TakeOver {
                 from: sender.address,
             }),

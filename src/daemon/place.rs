@@ -82,7 +82,7 @@ pub(super) async fn find(options: &Options) -> anyhow::Result<Option<(Place, Sig
             Some(server) => server,
             None => {
                 net::require_capabilities()?;
-                let name = options.node.clone().unwrap_or_else(identity::host_name);
+                let name = options.node.clone().unwrap_or_else(net::host_name);
                 server.insert(WaitingServer::start(&config, name)?)
             }
         };
@@ -128,7 +128,7 @@ pub(super) fn look(
 fn outlook(config: &Config, options: &Options) -> net::Result<Outlook> {
     let netlink = Netlink::open()?;
     let host = Host {
-        name: &identity::host_name(),
+        name: &net::host_name(),
         node: options.node.as_deref(),
         links: &netlink.links()?,
         addresses: &netlink.addresses()?,

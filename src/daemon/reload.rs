@@ -157,6 +157,13 @@ fn applicable(mut wanted: Config, running: &Config, identity: &Identity) -> Conf
     wanted.admin.listen = running.admin.listen;
     wanted.admin.socket = running.admin.socket.clone();
     match &identity.node {
+        _ if wanted.nodes.is_auto() || running.nodes.is_auto() => {
+            let has_default_backends = wanted.backends == wanted.backends_from_nodes();
+            wanted.nodes = running.nodes.clone();
+            if has_default_backends {
+                wanted.backends = wanted.backends_from_nodes();
+            }
+        }
         Some(_) if wanted.nodes.is_empty() => wanted.nodes = running.nodes.clone(),
         Some(me) => {
             let place = wanted.nodes.iter().position(|node| identity.is(node));
@@ -221,6 +228,17 @@ mod tests {
             &identity,
         );
         assert_eq!(applied.nodes, running.nodes);
+    }
+
+    #[test]
+    fn a_change_between_a_list_and_auto_needs_a_restart() {
+        let file =
+            |nodes: &str| format!("vip: 192.0.2.100\nsecret: abcdefghijklmnop\nnodes: {nodes}");
+        let (auto, list) = (file("auto"), file("[{name: a, address: 192.0.2.1}]"));
+        assert_eq!(held_back(&auto, &list), ["nodes", "backends"]);
+        assert_eq!(held_back(&list, &auto), ["nodes", "backends"]);
+        let with_backends = format!("{auto}\nbackends: [{{address: 192.0.2.9}}]");
+        assert_eq!(held_back(&auto, &with_backends), [""; 0]);
     }
 
     #[test]

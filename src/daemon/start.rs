@@ -10,6 +10,7 @@ use tracing::info;
 use super::channel::PeerChannel;
 use super::event_loop::Inputs;
 use super::frontend::Frontend;
+use super::members::Members;
 use super::notify::Notifier;
 use super::place::Place;
 use super::ports::Ports;
@@ -42,7 +43,9 @@ pub(super) fn start(
         identity,
         interface,
     } = place;
-    let config = Arc::new(config);
+    let written = Arc::new(config);
+    let members = Members::start(&written, &identity, records.directory())?;
+    let config = Arc::new(Members::fill(members.as_ref(), &written));
     if !config.vip.is_empty() {
         net::require_capabilities()?;
     }
@@ -107,7 +110,7 @@ pub(super) fn start(
 
     records.on_start();
     if is_from_file {
-        records.on_config(config.clone());
+        records.on_config(written.clone());
     }
 
     let mut daemon = Daemon {
@@ -117,7 +120,9 @@ pub(super) fn start(
         started: Instant::now(),
         configs,
         reloader,
-        digests: config_drift::digests(&config),
+        digests: config_drift::digests(&written),
+        written,
+        members,
         api,
         ports,
         vip,

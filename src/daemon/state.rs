@@ -12,6 +12,7 @@ use tokio::sync::watch;
 
 use super::channel::PeerChannel;
 use super::frontend::{Extra, Frontend};
+use super::members::Members;
 use super::notify::Notifier;
 use super::ports::Ports;
 use super::records::Records;
@@ -31,6 +32,9 @@ pub(super) struct Daemon {
     pub identity: Identity,
     pub started: Instant,
     pub configs: watch::Sender<Arc<Config>>,
+    /// The running config as its file has it, without the members of `nodes: auto`.
+    pub written: Arc<Config>,
+    pub members: Option<Members>,
     /// Of the running config, for the peers to compare.
     pub digests: BTreeMap<String, String>,
     pub reloader: Reloader,

@@ -15,7 +15,8 @@ impl Daemon {
     pub(super) fn status(&self) -> Status {
         let config = self.config();
         let election = self.vip.as_ref().map(Instance::snapshot);
-        let peers = self.channel.statuses(&config);
+        let mut peers = self.channel.statuses(&config);
+        self.advise_on_members(&mut peers);
         let mut alarms = election
             .as_ref()
             .map(|election| election.alarms.clone())

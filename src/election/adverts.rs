@@ -100,7 +100,9 @@ pub(super) fn check(
     // RFC 9568 §5.1.2.1: other routers multicast from a link-local address, which no config lists.
     let is_anonymous =
         config.uses_multicast() && matches!(sender, IpAddr::V6(v6) if v6.is_unicast_link_local());
-    if !is_node && !is_anonymous && !config.nodes.is_empty() {
+    // A node that has yet to join, or can't, must not become a second holder.
+    let may_be_node = is_node || is_anonymous || config.nodes.may_include(sender);
+    if !may_be_node && !config.nodes.is_empty() {
         return Err(Rejected::UnknownSender);
     }
     if advert.version == 2 && config.vrrp.version == 2 && advert.auth != auth(config) {

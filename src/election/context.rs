@@ -64,6 +64,9 @@ impl Context {
     pub fn configure(&mut self, config: Arc<Config>) {
         let address = self.settings.me.address;
         self.settings = Settings::new(&self.identity, address, config, &self.peers);
+        if self.settings.config.nodes.is_auto() {
+            self.isolation.keep_only(&self.settings.nodes);
+        }
     }
 
     /// Call it when `peer` has spoken or gone. Returns whether the set of nodes has changed.
@@ -97,6 +100,7 @@ impl Context {
             advert.interval = advert.interval.max(SHAPED_INTERVAL);
         }
         let recipients = match config.uses_multicast() {
+            _ if config.nodes.is_auto() => Recipients::Both(self.settings.nodes.clone()),
             true => Recipients::Multicast,
             false => Recipients::Unicast(self.settings.nodes.clone()),
         };
@@ -167,7 +171,12 @@ impl Context {
         let impaired = self
             .impairment
             .map_or(0, |it| if it.is_total() { 3 } else { 1 });
-        by_rank + self.round() * (u32::from(would_serve_worse) + u32::from(self.leaving) + impaired)
+        // It could not join the holder, so it knows no backend but its own.
+        let is_shut_out = self.settings.config.nodes.is_auto()
+            && self.settings.others.is_none()
+            && holder.is_some();
+        let rounds = u32::from(would_serve_worse) + u32::from(self.leaving) + impaired;
+        by_rank + self.round() * (rounds + 2 * u32::from(is_shut_out))
     }
 
     pub fn longest_stagger(&self) -> Duration {

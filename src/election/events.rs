@@ -26,6 +26,8 @@ pub enum Event {
         from: Neighbour,
         is_announcement: bool,
     },
+    /// Another host that has the VIP gives this as its own address.
+    Introduced(IpAddr),
     /// What a witness probe of the VIP, started at `asked`, has found.
     VipProbed {
         asked: Instant,
@@ -140,6 +142,10 @@ pub enum Action {
     /// Look at the routes, and probe the gateway. The outcome is [`Event::RoutesChecked`].
     CheckRoutes,
     AskToTakeOver(IpAddr),
+    /// Try the peer channel at this address, where there may be a node that this one doesn't know.
+    Dial(IpAddr),
+    /// Give this node's own address, by ARP or neighbour discovery, to whoever else has the VIP.
+    Introduce,
     /// What the peers should be told has changed.
     ReportReachability,
     ReportAdvertAccepted,
@@ -156,4 +162,6 @@ pub enum Action {
 pub enum Recipients {
     Multicast,
     Unicast(Arc<[IpAddr]>),
+    /// Multicast reaches nodes that have yet to be found, where the network carries it.
+    Both(Arc<[IpAddr]>),
 }

@@ -38,6 +38,11 @@ impl Isolation {
         }
     }
 
+    /// Members that were switched off and forgotten say nothing about this node's network.
+    pub fn keep_only(&mut self, nodes: &[IpAddr]) {
+        self.silent.retain(|address| nodes.contains(address));
+    }
+
     pub fn applies(&self, now: Instant) -> bool {
         self.is_cut_off || self.was_cut_off_until.is_some_and(|until| now < until)
     }

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::backup::{Backup, Claim};
 use super::context::Context;
+use super::discovery::Discovery;
 use super::fitness::Fitness;
 use super::holder::Holder;
 use super::monitor::Monitor;
@@ -22,6 +23,7 @@ pub struct Election {
     context: Context,
     fitness: Fitness,
     monitor: Monitor,
+    discovery: Discovery,
     state: State,
     reason: Reason,
     is_stopping: bool,
@@ -58,6 +60,7 @@ impl Election {
             context,
             fitness: Fitness::default(),
             monitor: Monitor::default(),
+            discovery: Discovery::default(),
             reason: Reason::Starting,
             is_stopping: false,
             deadline: Some(now),
@@ -162,7 +165,11 @@ impl Election {
         let mut out = Vec::new();
         let (fault, before) = (self.fitness.fault(), (self.role(), self.holder()));
         match event {
-            Event::Tick { is_relay_stalled } => self.on_tick(now, is_relay_stalled, &mut out),
+            Event::Tick { is_relay_stalled } => {
+                self.on_tick(now, is_relay_stalled, &mut out);
+                self.discover(&event, &mut out);
+            }
+            Event::Introduced(_) => self.discover(&event, &mut out),
             Event::InterfaceChecked {
                 is_usable,
                 is_shaped,
@@ -188,13 +195,18 @@ impl Election {
         }
         let is_routine = match event {
             Event::Timer => self.role() == Role::Holder,
-            Event::Advert(..) | Event::Arp { .. } => true,
+            Event::Advert(..) | Event::Arp { .. } | Event::Introduced(_) => true,
             _ => false,
         };
         if !is_routine || before != (self.role(), self.holder()) {
             self.review(now, &mut out);
         }
         self.actions.extend(out);
+    }
+
+    fn discover(&mut self, event: &Event, out: &mut Vec<Action>) {
+        let standing = (self.role(), self.holder());
+        self.discovery.on_event(event, standing, &self.context, out);
     }
 
     fn review(&mut self, now: Instant, out: &mut Vec<Action>) {
@@ -330,6 +342,7 @@ impl Election {
             State::Departing { until, .. } if now >= *until => self.finish_departure(out),
             State::Departing { .. } | State::Fault | State::Stopped => {}
         }
+        self.discover(event, out);
         self.set_deadline(now);
     }
 

@@ -14,6 +14,7 @@ mod backup;
 mod checks;
 mod conflict;
 mod context;
+mod discovery;
 mod events;
 mod fitness;
 mod handover;

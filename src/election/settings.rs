@@ -24,7 +24,7 @@ pub(super) struct Rank {
 pub(super) struct Settings {
     pub config: Arc<Config>,
     pub me: Rank,
-    /// The other nodes, or `None` where the config lists no nodes and any sender is one. A
+    /// The other nodes, or `None` where none is listed or found and any sender is one. A
     /// connected peer counts even if `nodes` lacks it, as in a rollout.
     pub others: Option<Vec<Rank>>,
     /// The addresses in `others`.
@@ -57,7 +57,9 @@ impl Settings {
         let others = identity
             .node
             .as_ref()
-            .map(|_| others(identity, &config, peers));
+            .map(|_| others(identity, &config, peers))
+            // Having found nobody is not being alone.
+            .filter(|others| !(others.is_empty() && config.nodes.is_auto()));
         let vips = config.vip.iter();
         let nearest = vips.min_by_key(|vip| vip.ip.is_ipv4() != address.is_ipv4());
         let vip = nearest.expect("there is no election without a VIP").ip;

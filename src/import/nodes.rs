@@ -16,7 +16,7 @@ const NAME_THE_NODES: &str = "pass --node NAME=ADDRESS for each host that will r
 
 /// Fills in `nodes`, and the priority and interface of each.
 pub fn assign(config: &mut Config, routers: &[&Router], given: &[Node], warnings: &mut Warnings) {
-    config.nodes = given.to_vec();
+    config.nodes = given.to_vec().into();
     let Some(first) = routers.first() else {
         return;
     };

@@ -40,6 +40,9 @@ pub enum Command {
     StepDown {
         to: Option<String>,
     },
+    Forget {
+        node: String,
+    },
     /// It lapses unless it is repeated.
     Turn(TurnStage),
 }

@@ -141,6 +141,7 @@ pub enum AlarmKind {
     DirectUnavailable,
     BackendFailsClients,
     CheckCertificate,
+    JoinFailed,
 }
 
 impl AlarmKind {
@@ -153,7 +154,7 @@ impl AlarmKind {
         Self::CheckCertificate,
     ];
 
-    pub const ALL: [Self; 17] = [
+    pub const ALL: [Self; 18] = [
         Self::AdvertsBlocked,
         Self::AdvertsRejected,
         Self::VipConflict,
@@ -171,6 +172,7 @@ impl AlarmKind {
         Self::DirectUnavailable,
         Self::BackendFailsClients,
         Self::CheckCertificate,
+        Self::JoinFailed,
     ];
 }
 

@@ -34,3 +34,8 @@ pub use crate::model::Mac;
 
 /// The oldest Linux, as major and minor version, that lets an IPv4 address expire.
 pub const OLDEST_KERNEL: (u32, u32) = (3, 10);
+
+pub fn host_name() -> String {
+    let system = rustix::system::uname();
+    system.nodename().to_string_lossy().into_owned()
+}

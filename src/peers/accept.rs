@@ -12,9 +12,9 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep};
 
-use super::greeting::{self, Identity};
+use super::greeting::{self, Greeted, Identity};
 use super::shared::Shared;
-use super::{Failure, session};
+use super::{Event, Failure, PeerId, session};
 
 const BACKLOG: i32 = 1024;
 /// The most unauthenticated connections at once.
@@ -102,6 +102,14 @@ async fn take_call(tcp: TcpStream, source: IpAddr, shared: Arc<Shared>) {
             .turned_away(source, failure, &setup.settings);
     };
     match greeting::answer(tcp, source, &setup, Identity::Daemon { instance }).await {
+        Ok(Greeted { theirs, .. }) if theirs.farewell => {
+            let (address, name) = (theirs.address_or(source), theirs.name);
+            // Nobody listens only while the daemon is stopping.
+            let _ = (shared
+                .events
+                .send(Event::Farewell(PeerId { name, address })))
+            .await;
+        }
         Ok(greeted) if greeted.theirs.probe => {}
         // In a task of its own, it no longer counts as a handshake and cannot be evicted.
         Ok(greeted) => {

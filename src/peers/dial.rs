@@ -1,4 +1,4 @@
-//! Calls each listed node for as long as it is not connected.
+//! Calls each listed node for as long as it is not connected, and any other address once.
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use std::time::Duration;
 use socket2::SockRef;
 use tokio::net::TcpSocket;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::greeting::{self, Greeted, HANDSHAKE_TIMEOUT, Identity};
 use super::shared::{Setup, Shared};
@@ -75,6 +75,30 @@ async fn dial_node(
     }
 }
 
+/// A connection to the VIP would end when that moves, so the first call only asks who is there.
+pub async fn follow_lead(address: IpAddr, shared: Arc<Shared>) {
+    let setup = shared.setup();
+    let outcome = Box::pin(async {
+        let theirs = call(address, &setup, Identity::Probe, SLOWEST_RETRY)
+            .await?
+            .theirs;
+        let own_address = theirs.address_or(address);
+        let is_this_node = setup.settings.my_address() == Some(own_address);
+        if is_this_node || shared.roster().is_anyone_at(own_address) {
+            return Ok(());
+        }
+        attempt(&Node::new(theirs.name, own_address), &setup, &shared).await
+    });
+    let outcome = outcome.await;
+    let pause = match outcome {
+        Err(Failure::WrongSecret) => WRONG_SECRET_RETRY,
+        _ => Duration::ZERO,
+    };
+    (shared.leads()).record(Instant::now().into_std(), address, outcome);
+    sleep(pause).await;
+    shared.leads().end(address);
+}
+
 async fn attempt(node: &Node, setup: &Setup, shared: &Arc<Shared>) -> Result<(), Failure> {
     let instance = shared.instance;
     let identity = Identity::Daemon { instance };
@@ -116,6 +140,8 @@ async fn call(
 pub struct Probed {
     /// What the node calls itself.
     pub name: String,
+    /// Its own address, which is not the one dialled if that was the VIP.
+    pub address: IpAddr,
     /// Its clock minus ours, to within half of `round_trip`.
     pub clock_offset_seconds: f64,
     pub round_trip: Duration,
@@ -128,8 +154,16 @@ pub async fn probe(settings: &Settings, address: IpAddr) -> Result<Probed, Failu
     let greeted = call(address, &setup, Identity::Probe, HANDSHAKE_TIMEOUT).await?;
     let midway = greeted.ours.clock.midpoint(greeted.arrived);
     Ok(Probed {
+        address: greeted.theirs.address_or(address),
         name: greeted.theirs.name,
         clock_offset_seconds: greeted.theirs.clock.saturating_sub(midway) as f64 / 1e6,
         round_trip: Duration::from_micros(greeted.arrived.abs_diff(greeted.ours.clock)),
     })
+}
+
+/// Asks the daemon at `address` to forget this node.
+pub async fn say_farewell(settings: &Settings, address: IpAddr) -> Result<(), Failure> {
+    let setup = Setup::new(settings.clone());
+    let greeted = call(address, &setup, Identity::Farewell, HANDSHAKE_TIMEOUT).await;
+    greeted.map(drop)
 }

@@ -31,7 +31,10 @@ pub enum Failure {
     HungUp,
     #[error("it does not speak the peer protocol; check that `peerPort` is the same on every node")]
     Foreign,
-    #[error("two running nodes are named {0}; give each its own name in `nodes`")]
+    #[error(
+        "two running nodes are named {0}; give each its own name in `nodes`, \
+         or with `nodes: auto` its own host name"
+    )]
     NameTaken(String),
     #[error("too many peers are connected; stop the nodes that have left the cluster")]
     Crowded,

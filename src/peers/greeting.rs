@@ -41,8 +41,12 @@ pub struct Bindings {
 
 /// Who this end of a connection is.
 pub enum Identity {
-    Daemon { instance: u32 },
+    Daemon {
+        instance: u32,
+    },
     Probe,
+    /// `uninstall`, once the daemon has ended.
+    Farewell,
 }
 
 /// Microseconds since 1970.
@@ -138,7 +142,7 @@ fn bind<Side>(
 fn hello(settings: &Settings, keys: &Keys, bindings: &Bindings, identity: Identity) -> Hello {
     let (instance, probe) = match identity {
         Identity::Daemon { instance } => (instance, false),
-        Identity::Probe => (0, true),
+        Identity::Probe | Identity::Farewell => (0, true),
     };
     Hello {
         name: settings.me.clone(),
@@ -146,6 +150,7 @@ fn hello(settings: &Settings, keys: &Keys, bindings: &Bindings, identity: Identi
         instance,
         proofs: keys.prove(&bindings.ours),
         probe,
+        farewell: matches!(identity, Identity::Farewell),
         clock: wall_clock(),
     }
 }

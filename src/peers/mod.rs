@@ -8,6 +8,8 @@ mod dial;
 mod failure;
 mod greeting;
 mod keys;
+mod leads;
+pub mod membership;
 mod outbox;
 mod roster;
 mod session;
@@ -16,20 +18,22 @@ pub mod wire;
 
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Instant;
 
 use tokio::sync::{mpsc, watch};
 
 pub use accept::{Listener, MAX_HANDSHAKES, MAX_HANDSHAKES_PER_SOURCE_PER_SECOND};
-pub use dial::{Probed, probe};
+pub use dial::{Probed, probe, say_farewell};
 pub use failure::Failure;
 pub use greeting::HANDSHAKE_TIMEOUT;
 pub use keys::Keys;
 pub use roster::{MAX_CALLERS, MAX_PEERS};
 pub use session::SILENCE;
 
-use crate::config::{Node, Secret};
+use crate::config::{Node, Nodes, Secret};
 use crate::model::{
-    Alarm, Caller, ClientUpdate, DirectMessage, NodeView, Parting, PeerStatus, StickEntry,
+    Alarm, Caller, ClientUpdate, DirectMessage, MemberRecord, NodeView, Parting, PeerStatus,
+    StickEntry,
 };
 use crate::pool::Overrides;
 use shared::Shared;
@@ -39,7 +43,7 @@ pub struct Settings {
     /// This node's name.
     pub me: String,
     /// Every node, this one included.
-    pub nodes: Vec<Node>,
+    pub nodes: Nodes,
     /// The port that the other nodes listen on.
     pub port: u16,
     /// The first is used and all are accepted. With none the channel is off.
@@ -75,6 +79,8 @@ pub enum Event {
     },
     View(PeerId, NodeView),
     Message(PeerId, Message),
+    /// That host has been uninstalled. This alone comes from a peer that is not connected.
+    Farewell(PeerId),
 }
 
 /// Stick entries and lists of clients arrive in order, in pieces if they are long. The others overtake them.
@@ -94,6 +100,7 @@ pub enum Message {
     },
     /// About one of the `extraPorts`. Any other message is about the API.
     ForPort(u16, Box<Message>),
+    Members(Vec<MemberRecord>),
 }
 
 /// The running channel. No method blocks. It stops when the last clone is dropped.
@@ -119,6 +126,18 @@ impl Peers {
     /// Keeps each connection whose peer still shares a secret with us.
     pub fn reconfigure(&self, settings: Settings) {
         self.shared.reconfigure(settings);
+    }
+
+    pub fn set_nodes(&self, nodes: Nodes) {
+        let settings = self.shared.setup().settings.clone();
+        self.shared.reconfigure(Settings { nodes, ..settings });
+    }
+
+    /// Tries once to connect to whichever node answers at `address`, which may be the VIP.
+    pub fn discover(&self, address: IpAddr) {
+        if self.shared.leads().begin(Instant::now(), address) {
+            (self.shared).spawn(dial::follow_lead(address, self.shared.clone()));
+        }
     }
 
     /// Tells every peer, and each that connects later. Only the latest view is sure to arrive.
@@ -154,9 +173,17 @@ impl Peers {
         self.shared.roster().callers()
     }
 
-    /// One for each node or stranger that is trying a wrong secret now.
+    /// One for each node or stranger that is trying a wrong secret now, or that can't join.
     pub fn alarms(&self) -> Vec<Alarm> {
         let setup = self.shared.setup();
-        self.shared.roster().alarms(&setup.settings)
+        let unjoined: Vec<_> = self.shared.leads().alarms(Instant::now()).collect();
+        let roster = self.shared.roster();
+        let mut alarms = roster.alarms(&setup.settings);
+        let standing = (unjoined.into_iter()).filter(|(address, _)| !roster.is_anyone_at(*address));
+        alarms.extend(standing.map(|(_, alarm)| alarm));
+        if setup.settings.nodes.is_auto() {
+            alarms.extend(roster.namesakes());
+        }
+        alarms
     }
 }

@@ -117,7 +117,7 @@ impl Roster {
         self.connected.contains_key(&node.name) || self.is_anyone_at(node.address.0)
     }
 
-    fn is_anyone_at(&self, address: IpAddr) -> bool {
+    pub fn is_anyone_at(&self, address: IpAddr) -> bool {
         self.connected.values().any(|peer| peer.is_at(address))
     }
 
@@ -265,6 +265,19 @@ impl Roster {
             .collect()
     }
 
+    /// One for each caller that is shut out because another host has its name.
+    pub fn namesakes(&self) -> impl Iterator<Item = Alarm> {
+        let is_namesake = |it: &&Rejection| {
+            matches!(it.failure, Failure::NameTaken(_))
+                && it.at.elapsed() < WRONG_SECRET_STANDS_FOR
+                && !self.is_anyone_at(it.address)
+        };
+        self.rejections.iter().filter(is_namesake).map(|it| Alarm {
+            kind: AlarmKind::JoinFailed,
+            message: format!("the host at {} cannot join: {}", it.address, it.failure),
+        })
+    }
+
     pub fn alarms(&self, settings: &Settings) -> Vec<Alarm> {
         let nodes = settings.others().filter(|node| {
             let trouble = self.troubles.get(&node.address.0);
@@ -301,6 +314,7 @@ mod tests {
                 clock: 0,
                 proofs: Vec::new(),
                 probe: false,
+                farewell: false,
             };
             roster.connect(&hello, [192, 0, 2, 1].into()).err()
         };

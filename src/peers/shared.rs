@@ -7,6 +7,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::AbortHandle;
 
 use super::keys::Keys;
+use super::leads::Leads;
 use super::roster::Roster;
 use super::{Event, Settings};
 use crate::model::NodeView;
@@ -35,6 +36,7 @@ pub struct Shared {
     /// Fires when a connection ends, so that its node is dialled again.
     pub departures: watch::Sender<()>,
     roster: Mutex<Roster>,
+    leads: Mutex<Leads>,
     stopped: watch::Receiver<()>,
 }
 
@@ -54,6 +56,7 @@ impl Shared {
             views: watch::Sender::new(None),
             departures: watch::Sender::new(()),
             roster: Mutex::new(roster),
+            leads: Mutex::default(),
             stopped,
         }
     }
@@ -64,6 +67,10 @@ impl Shared {
 
     pub fn roster(&self) -> MutexGuard<'_, Roster> {
         lock(&self.roster)
+    }
+
+    pub fn leads(&self) -> MutexGuard<'_, Leads> {
+        lock(&self.leads)
     }
 
     pub fn reconfigure(&self, settings: Settings) {

@@ -9,7 +9,9 @@ use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 use super::Message;
-use crate::model::{ClientConnection, ClientUpdate, DirectMessage, NodeView, StickEntry};
+use crate::model::{
+    ClientConnection, ClientUpdate, DirectMessage, MemberRecord, NodeView, StickEntry,
+};
 use crate::text::printable;
 
 /// The most bytes that follow a length. The largest real frame is about a third of this.
@@ -46,6 +48,9 @@ pub struct Hello {
     /// The caller only wants an answer, and is not the node's daemon.
     #[serde(default)]
     pub probe: bool,
+    /// The caller has been uninstalled, and asks to be forgotten. It sets `probe` too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub farewell: bool,
 }
 
 impl Hello {
@@ -110,6 +115,11 @@ struct CloseConnections<'a> {
 #[derive(Serialize, Deserialize)]
 struct StepDown<'a> {
     to: Option<Cow<'a, str>>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Members<'a> {
+    records: Cow<'a, [MemberRecord]>,
 }
 
 #[derive(Serialize)]
@@ -197,6 +207,9 @@ fn decode_json(kind: &str, json: &[u8]) -> Result<Option<Frame>, ()> {
         "close-connections" => Frame::Message(Message::CloseConnections {
             backend: parse::<CloseConnections>(json)?.backend.into_owned(),
         }),
+        "members" => Frame::Message(Message::Members(
+            parse::<Members>(json)?.records.into_owned(),
+        )),
         "rebalance" => Frame::Message(Message::Rebalance),
         "take-over" => Frame::Message(Message::TakeOver),
         "step-down" => Frame::Message(Message::StepDown {
@@ -248,6 +261,10 @@ pub(super) fn encode_message(message: &Message) -> Vec<u8> {
             framed("close-connections", &CloseConnections { backend })
         }
         Message::ForPort(port, message) => for_port(*port, &encode_message(message)),
+        Message::Members(records) => {
+            let records = records.into();
+            framed("members", &Members { records })
+        }
         Message::Rebalance => framed("rebalance", &Empty {}),
         Message::TakeOver => framed("take-over", &Empty {}),
         Message::StepDown { to } => {

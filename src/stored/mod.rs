@@ -5,6 +5,7 @@
 
 mod exit;
 mod last_good;
+mod members;
 
 use std::fs::{DirBuilder, File};
 use std::io::{self, Write};
@@ -15,6 +16,7 @@ use serde::de::DeserializeOwned;
 
 pub use exit::{Ending, Exit};
 pub use last_good::LastGood;
+pub use members::StoredMembers;
 
 use crate::crypto::sha256_hex;
 

@@ -218,6 +218,8 @@ impl Driver {
             Action::Release => self.release().await,
             Action::Announce => sockets?.arp.announce(),
             Action::ArpProbe => sockets?.arp.probe(),
+            Action::Introduce => sockets?.arp.introduce(self.tracker.interface.address),
+            Action::Dial(address) => publisher.notify(Notice::Dial(address)),
             Action::Witness(service) => self.witness.ask_holder(service),
             Action::WitnessNode(node) => self.witness.ask_node(node),
             Action::CheckInterface => return Some(self.check_interface()),

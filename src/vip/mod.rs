@@ -5,6 +5,7 @@ mod announce;
 mod driver;
 mod interface;
 mod lease;
+mod own_node;
 mod publisher;
 mod routes;
 mod timer;
@@ -21,6 +22,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 
 use self::driver::Driver;
 pub use self::interface::Interface;
+pub use self::own_node::own_node;
 use crate::config::{Config, Identity};
 use crate::election::{Event, Reason};
 use crate::model::{Alarm, Capacity, Mac, Reachability, Role};
@@ -47,6 +49,8 @@ pub enum Notice {
     /// The role, the holder or the will to hold has changed, and the host is as the role says.
     Changed(Standing),
     AskToTakeOver(IpAddr),
+    /// A node that this one doesn't know may answer there.
+    Dial(IpAddr),
     HandoverFailed,
     ContestWon,
     /// The peers should be told what the checks have found.

@@ -16,9 +16,15 @@ impl Vrrp {
 
     /// Returns a failure only if this host forbade the packet: others come from dead peers.
     pub fn send(&self, advert: &Advert, recipients: &Recipients) -> Option<net::Error> {
+        let unicast = |nodes: &[IpAddr]| nodes.iter().map(|to| self.0.send(advert, *to)).collect();
         let outcomes = match recipients {
             Recipients::Multicast => vec![self.0.send_multicast(advert)],
-            Recipients::Unicast(nodes) => nodes.iter().map(|to| self.0.send(advert, *to)).collect(),
+            Recipients::Unicast(nodes) => unicast(nodes),
+            Recipients::Both(nodes) => {
+                // No member depends on it, so a firewall may forbid it.
+                let _ = self.0.send_multicast(advert);
+                unicast(nodes)
+            }
         };
         outcomes
             .into_iter()

@@ -106,9 +106,17 @@ fn a_new_file_that_takes_the_output_becomes_private_and_a_log_does_not() {
 }
 
 #[test]
+fn with_no_node_named_the_nodes_find_each_other() {
+    let checked = check(init("--vip 192.0.2.100").stdout);
+    assert_eq!((checked.code, &*checked.stderr), (Some(0), ""));
+    assert_eq!(checked.json()["nodes"], "auto");
+}
+
+#[test]
 fn bad_arguments_print_no_config() {
     for (arguments, code, message) in [
         ("--node cp1=192.0.2.11", 2, "--vip"),
+        ("--local", 2, "--node"),
         (&format!("{CLUSTER} --local"), 2, "cannot be used with"),
         (
             "--local --node cp1=192.0.2.11 --port 6443",

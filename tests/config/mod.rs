@@ -1,6 +1,7 @@
 //! The config file, as the real binary reads and writes it.
 
 mod as_typed;
+mod auto;
 mod documentation;
 mod errors;
 mod forwarding;

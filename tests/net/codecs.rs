@@ -164,7 +164,7 @@ proptest! {
         let frames = [frame::Form::Request, frame::Form::Reply].map(|form| frame::announcement(ip, mac, form, is_router));
         prop_assert_eq!(frames[0] != frames[1], ip.is_ipv4());
         for frame in frames {
-            prop_assert_eq!(frame::decode(&frame), Some(Claim { ip, mac, is_announcement: true }));
+            prop_assert_eq!(frame::decode(&frame), Some(Claim { ip, mac, is_announcement: true, introduces: None }));
             for length in 0..frame.len() {
                 prop_assert_eq!(frame::decode(&frame[..length]), None);
             }
@@ -172,10 +172,23 @@ proptest! {
     }
 
     #[test]
+    fn an_introduction_gives_the_senders_own_address(is_ipv4: bool, mac: Mac, is_router: bool) {
+        let (vip, own) = match is_ipv4 {
+            true => (lab::VIP, "192.0.2.11".parse().unwrap()),
+            false => (lab::VIP6, "2001:db8::11".parse().unwrap()),
+        };
+        let claim = frame::decode(&frame::introduction(vip, mac, own, is_router)).unwrap();
+        prop_assert_eq!((claim.ip, claim.mac, claim.introduces), (vip, mac, Some(own)));
+        // As the kernel asks for a client that the VIP is answering.
+        let question = frame::decode(&frame::question(own, mac, vip)).unwrap();
+        prop_assert_eq!(question.introduces, None);
+    }
+
+    #[test]
     fn a_probe_claims_only_the_asker(ip in any::<bool>().prop_flat_map(address), mac: Mac) {
         let asker = Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 1);
         let claim = frame::decode(&frame::probe(ip, mac, asker));
-        let own = Claim { ip: asker.into(), mac, is_announcement: false };
+        let own = Claim { ip: asker.into(), mac, is_announcement: false, introduces: None };
         prop_assert_eq!(claim, ip.is_ipv6().then_some(own));
     }
 }

@@ -39,6 +39,7 @@ fn an_announcement_moves_clients_and_is_sighted() {
             client.neighbour(vip) == Some(new.mac())
         });
         let expected = Sighting {
+            introduces: None,
             vip,
             mac: link(&new).mac.unwrap(),
             is_announcement: true,
@@ -66,6 +67,7 @@ fn a_holder_finds_and_names_its_rival_and_changes_no_cache() {
         let nodes = [&client, &rival].map(|host| host.address_like(node_family));
         let socket = socket(&us, vip, &nodes);
         let expected = Sighting {
+            introduces: None,
             vip,
             mac: link(&rival).mac.unwrap(),
             is_announcement: false,

@@ -6,7 +6,7 @@ use kubeha_lb::config::Secret;
 use kubeha_lb::model::ClientUpdate;
 use kubeha_lb::model::{
     AdminState, BackendView, Capacity, ClientConnection, DirectMessage, DirectView, Health,
-    NodeView, Override, Role, StickEntry,
+    MemberRecord, MemberState, NodeView, Override, Role, StickEntry,
 };
 use kubeha_lb::peers::wire::{self, Frame};
 use kubeha_lb::peers::{Event, Keys, Message};
@@ -17,6 +17,8 @@ use super::support::*;
 
 /// The body of one frame on each line. A proof holds for one connection, so it is filled in.
 const RECORDED: &str = include_str!("recorded/frames.txt");
+/// All that `uninstall` sends, on a connection of its own.
+const FAREWELL: &str = include_str!("recorded/farewell.txt");
 /// What `openssl kdf`, `pkey` and `mac` make of `SECRET`, by docs/peer-protocol.md.
 const PUBLIC_KEY: &str = "MCowBQYDK2VwAyEAGP3J2qdPv/+3KVbvu+XmhixtB0DhxfBZPTUNdHKr5+I=";
 const PROOF_OF_ZEROS: &str = "kAVXvzVvJqC2LJ4eoQecUfKCarfnHOjYgX0C3BlKEI4=";
@@ -118,6 +120,19 @@ fn recorded_events() -> Vec<Event> {
         backend: "w1".into(),
     };
     events.push(from("cp99", Message::ForPort(443, close.into())));
+    let record = |name: &str, version, state, last: u8| MemberRecord {
+        name: name.into(),
+        version,
+        state,
+        address: [192, 0, 2, last].into(),
+        secondary_address: (last == 99).then(|| "2001:db8::99".parse().unwrap()),
+    };
+    let records = vec![
+        record("cp99", 3, MemberState::Member, 99),
+        record("cp2", 4, MemberState::Forgotten, 12),
+        record("cp3", 5, MemberState::Expired, 13),
+    ];
+    events.push(from("cp99", Message::Members(records)));
     events.push(down("cp99", Parting::Goodbye));
     events
 }
@@ -141,6 +156,16 @@ async fn replay(rewrite: impl Fn(&str) -> Vec<String>) {
 #[tokio::test]
 async fn the_recorded_exchange_means_what_it_did() {
     replay(|body| vec![body.into()]).await;
+}
+
+#[tokio::test]
+async fn the_recorded_farewell_means_what_it_did() {
+    let lan = Lan::new();
+    let mut cp11 = lan.start(11, &[11]);
+    let mut leaver = Scripted::call(&lan, 11).await;
+    let body = FAREWELL.trim_end().replace("PROOF", leaver.proof());
+    leaver.send_body(&body).await;
+    assert_eq!(cp11.next().await, Event::Farewell(peer("cp99")));
 }
 
 #[tokio::test]
@@ -182,7 +207,7 @@ fn every_recorded_field_is_still_written() {
             _ => new == old,
         }
     }
-    for body in RECORDED.lines() {
+    for body in RECORDED.lines().chain(FAREWELL.lines()) {
         let bytes = wire::encode(&wire::decode(body.as_bytes()).unwrap().unwrap());
         let (header, written) = bytes.split_first_chunk().unwrap();
         assert_eq!(u32::from_be_bytes(*header) as usize, written.len());

@@ -168,7 +168,7 @@ async fn one_listener_answers_both_families() {
     let _cp11 = Peers::start(listener, settings.clone(), mpsc::channel(1).0);
 
     for ip in ["127.0.0.1", "::1"].map(|ip| ip.parse().unwrap()) {
-        settings.nodes = vec![config::Node::new("cp11", ip)];
+        settings.nodes = vec![config::Node::new("cp11", ip)].into();
         assert_eq!(peers::probe(&settings, ip).await.unwrap().name, "cp11");
     }
     let error = Listener::bind(settings.port).unwrap_err().to_string();

@@ -210,6 +210,7 @@ impl Scripted {
             clock: 0,
             proofs: self.proofs.clone(),
             probe: false,
+            farewell: false,
         };
         self.send(&Frame::Hello(hello)).await;
         assert!(matches!(self.next().await, Some(Frame::Hello(_))));

@@ -7,5 +7,5 @@ mod node;
 mod peers;
 mod preparation;
 mod proxy_arp;
-mod support;
+pub mod support;
 mod vrrp;

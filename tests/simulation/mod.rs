@@ -3,6 +3,8 @@
 //! `SIMULATION_SCHEDULES=1000000` runs more of them, and `SIMULATION_SEED=N` replays one with a trace.
 
 mod lan;
+mod membership;
+mod records;
 mod schedule;
 mod stories;
 mod untidy;
@@ -22,6 +24,11 @@ fn random_schedules_keep_every_guarantee() {
 #[test]
 fn random_untidy_faults_end_in_service_and_nothing_flaps() {
     run_all(untidy::run, 600);
+}
+
+#[test]
+fn random_comings_and_goings_end_in_one_holder_and_the_same_members() {
+    run_all(membership::run, 300);
 }
 
 #[test]
@@ -60,6 +67,9 @@ fn each_check_catches_a_planted_bug() {
         (untidy::run, Bug::MissesACopyOfTheVip, Check::Settles),
         (untidy::run, Bug::MissesALostRoute, Check::TakesOver),
         (untidy::run, Bug::IgnoresArp, Check::DoesNoHarm),
+        (membership::run, Bug::NeverDials, Check::Settles),
+        (membership::run, Bug::NeverIntroduces, Check::Settles),
+        (membership::run, Bug::SendsNoRemovals, Check::Forgets),
     ] {
         let is_caught = |seed: u64| run(seed, Some(bug), false).is_err_and(|(by, _)| by == check);
         let seed = (0..1000).find(|&seed| is_caught(seed));

@@ -20,6 +20,7 @@ pub enum Check {
     Settles,
     DoesNoHarm,
     TakesOver,
+    Forgets,
 }
 
 pub type Outcome = Result<(), (Check, String)>;

@@ -22,6 +22,9 @@ pub enum Call {
     StepDown {
         to: Option<String>,
     },
+    Forget {
+        node: String,
+    },
     Turn {
         stage: TurnStage,
     },

@@ -3,6 +3,7 @@
 mod change;
 mod checks;
 mod config_files;
+mod farewell;
 mod node;
 mod report;
 mod rollout;

@@ -13,7 +13,7 @@ use super::node::{self, ARCHIVE, BINARY, CRIO_DROP_IN, MANIFEST};
 use super::running::owner_of;
 use super::runtime::Runtime;
 use super::staging::failure;
-use super::{Action, Outcome, tables};
+use super::{Action, Outcome, farewell, tables};
 use crate::bootstrap::Root;
 use crate::config::{self, Config};
 use crate::net::{LinkAddress, Netlink};
@@ -58,6 +58,19 @@ pub fn uninstall(config: &Config, options: &UninstallOptions) -> anyhow::Result<
         }
     } else if root.is_host() {
         tables::foresee(config, &mut outcome);
+    }
+    if root.is_host() {
+        let pod_state = node::pod_state(root);
+        let has_members = options.state.members(config).is_some();
+        farewell::say(
+            config,
+            if has_members {
+                options.state
+            } else {
+                &pod_state
+            },
+            &mut outcome,
+        )?;
     }
     remove(&root.join(ARCHIVE), &mut outcome)?;
     let has_drop_in = root.join(CRIO_DROP_IN).exists();

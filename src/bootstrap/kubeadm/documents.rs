@@ -27,6 +27,11 @@ impl Cluster<'_> {
     pub fn render_join(&self, master: &Master, secrets: &Credentials) -> anyhow::Result<String> {
         self.check_certificate_key(secrets)?;
         if self.joins_by_phases() {
+            ensure!(
+                !self.config.nodes.is_auto(),
+                "on {} a master's config names those before it; list the masters under `nodes`",
+                self.version
+            );
             let earlier = self.masters.iter().take_while(|other| *other != master);
             let members: Vec<Master> = earlier.chain([master]).cloned().collect();
             ensure!(
@@ -190,7 +195,7 @@ impl Cluster<'_> {
             "apiVersion": self.api().name(),
             "kind": "JoinConfiguration",
             "discovery": {"bootstrapToken": {
-                "apiServerEndpoint": self.endpoint(self.first()),
+                "apiServerEndpoint": (self.config.api_endpoint()).unwrap_or_else(|| self.endpoint(self.first())),
                 "token": token.0,
                 "caCertHashes": hashes,
             }},
@@ -251,7 +256,8 @@ impl Cluster<'_> {
         };
         let mut names = vec![endpoint];
         names.extend(self.config.vip.iter().map(|vip| vip.ip.to_string()));
-        for master in &self.masters {
+        // kubeadm adds each master's own, and those of `nodes: auto` come and go.
+        for master in self.masters.iter().filter(|_| !self.config.nodes.is_auto()) {
             names.extend([master.name.clone(), master.apiserver.ip().to_string()]);
             names.extend(master.secondary_address.map(|ip| ip.to_string()));
         }

@@ -40,7 +40,7 @@ pub struct Worker {
 pub struct Cluster<'a> {
     pub config: &'a Config,
     pub version: KubernetesVersion,
-    /// Never empty.
+    /// Empty only where a worker's config is rendered from `nodes: auto`.
     masters: Vec<Master>,
 }
 
@@ -194,7 +194,7 @@ fn masters(config: &Config) -> anyhow::Result<Vec<Master>> {
             secondary_address: None,
         })
     };
-    if !config.nodes.is_empty() {
+    if !config.nodes.is_unset() {
         return config.nodes.iter().map(of_node).collect();
     }
     let masters: Option<Vec<Master>> = config.backends.iter().map(of_backend).collect();

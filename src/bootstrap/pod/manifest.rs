@@ -156,6 +156,7 @@ fn container(config: &Config, options: &PodOptions, volume_mounts: Vec<Json>) ->
 /// Absent where the manifest is made on another machine, with no node named.
 fn own_node<'a>(config: &'a Config, options: &PodOptions) -> anyhow::Result<Option<&'a Node>> {
     Ok(match options.node {
+        _ if config.nodes.is_auto() => None,
         Some(name) => Some(config.find_node(Some(name), &[])?),
         None if options.root.is_host() => {
             config.find_node(None, &crate::net::local_addresses()?).ok()
@@ -169,6 +170,9 @@ fn restart_settings_hash(config: &Config, own: Option<&Node>) -> String {
     let settings = config.to_masked_json();
     let value = |path: &&str| settings.pointer(&format!("/{}", path.replace('.', "/")));
     let values: Vec<Option<&Json>> = RESTART_ONLY.iter().map(value).collect();
-    let own = own.map(|node| (&node.name, node.address, &node.interface));
+    let own = match config.nodes.is_auto() {
+        true => json!(config.nodes),
+        false => json!(own.map(|node| (&node.name, node.address, &node.interface))),
+    };
     sha256_hex(json!([values, own]).to_string().as_bytes())[..16].to_owned()
 }

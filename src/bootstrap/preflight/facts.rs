@@ -29,6 +29,8 @@ pub struct Facts {
     /// Absent where the link could not be used.
     pub capture: Option<Result<Capture, String>>,
     pub peers: Vec<Peer>,
+    /// With `nodes: auto`, who answered on the VIP's peer port.
+    pub joining: Option<Result<Probed, Failure>>,
     pub servers: Vec<Server>,
     pub host: HostFiles,
 }

@@ -33,8 +33,9 @@ pub(super) fn subnets(config: &Config, faults: &mut Vec<Fault>) {
             }
         }
     }
-    if let (Some(services), Some(node)) = (kubeadm.service_subnet.0.first(), config.nodes.first())
-        && services.addr().is_ipv4() != node.address.0.is_ipv4()
+    if let (Some(services), Some(is_ipv6)) =
+        (kubeadm.service_subnet.0.first(), config.are_nodes_ipv6())
+        && services.addr().is_ipv6() != is_ipv6
     {
         let cause = "an apiserver needs the first service subnet in its own address's IP family";
         let fix = "put a subnet of the nodes' family first";

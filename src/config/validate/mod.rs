@@ -2,9 +2,12 @@
 
 mod forwarding;
 mod kubeadm;
+mod membership;
 mod network;
 mod ports;
 mod volumes;
+
+pub use network::{is_host_address, is_name};
 
 use super::{CheckKind, Config, Fault, MIN_SECRET_LENGTH, Period, Secret};
 
@@ -20,6 +23,7 @@ pub fn validate(config: &Config) -> Vec<Fault> {
     for check in [
         network::vips,
         network::nodes,
+        membership::needs,
         network::backends,
         network::ports,
         ports::extra_ports,

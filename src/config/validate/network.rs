@@ -5,7 +5,7 @@ use std::hash::Hash;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use crate::config::{Config, Fault, Host, Node, Period};
+use crate::config::{APISERVER_PORT, Config, Fault, Host, Node, Period};
 
 const MAX_VIPS: usize = 20;
 
@@ -113,7 +113,7 @@ pub(super) fn nodes(config: &Config, faults: &mut Vec<Fault>) {
 }
 
 pub(super) fn backends(config: &Config, faults: &mut Vec<Fault>) {
-    if config.backends.is_empty() {
+    if config.backends.is_empty() && !config.awaits_backends() {
         faults.push(Fault::error(
             "backends",
             "there is nothing to balance to",
@@ -192,6 +192,7 @@ pub(super) fn ports(config: &Config, faults: &mut Vec<Fault>) {
     let taken: Vec<u16> = local_backends
         .filter(|it| is_on_a_node(it.ip()))
         .map(|it| it.port())
+        .chain(config.awaits_backends().then_some(APISERVER_PORT))
         .collect();
     // Only `port` can be shared with an apiserver.
     for (key, port) in used[1..].iter().filter(|(_, port)| taken.contains(port)) {
@@ -260,9 +261,12 @@ pub(super) fn vrrp(config: &Config, faults: &mut Vec<Fault>) {
 }
 
 /// Names travel in space-separated socket commands and in peer messages.
+pub fn is_name(name: &str) -> bool {
+    (1..=253).contains(&name.len()) && !name.chars().any(|c| c.is_whitespace() || c.is_control())
+}
+
 fn name(path: &str, name: &str, faults: &mut Vec<Fault>) {
-    if !(1..=253).contains(&name.len()) || name.chars().any(|c| c.is_whitespace() || c.is_control())
-    {
+    if !is_name(name) {
         faults.push(Fault::error(
             path,
             "this can't be a name",
@@ -283,7 +287,7 @@ fn interface(path: &str, name: Option<&str>, faults: &mut Vec<Fault>) {
     }
 }
 
-fn is_host_address(ip: IpAddr) -> bool {
+pub fn is_host_address(ip: IpAddr) -> bool {
     !ip.is_unspecified() && !ip.is_multicast() && ip != IpAddr::from([255; 4])
 }
 

@@ -30,6 +30,8 @@ pub struct Claim {
     pub mac: Mac,
     /// Nobody asked: it was sent to change every cache on the link.
     pub is_announcement: bool,
+    /// The sender's own address, if the frame is an [`introduction`].
+    pub introduces: Option<IpAddr>,
 }
 
 /// The two forms of an ARP announcement. Some devices heed only one, so they are sent in turn.
@@ -49,6 +51,26 @@ pub fn announcement(ip: IpAddr, mac: Mac, form: Form, is_router: bool) -> Vec<u8
             let flags = if is_router { ROUTER } else { 0 } | OVERRIDE;
             let message = message(ADVERTISEMENT, flags, ip, TARGET_MAC_OPTION, mac);
             discovery(mac, ip, ALL_NODES, message)
+        }
+    }
+}
+
+/// Says that the host which has `vip` is also at `own`. Both frames are valid, draw no answer, and
+/// are of a form that no kernel sends: a request whose target is the sender itself, and an unasked
+/// advertisement from another address that overrides nothing.
+pub fn introduction(vip: IpAddr, mac: Mac, own: IpAddr, is_router: bool) -> Vec<u8> {
+    match (vip, own) {
+        (IpAddr::V4(vip), IpAddr::V4(own)) => arp(ArpOperations::Request, (mac, vip), (mac, own)),
+        (vip, own) => {
+            let flags = if is_router { ROUTER } else { 0 };
+            let message = message(
+                ADVERTISEMENT,
+                flags,
+                ip::as_ipv6(vip),
+                TARGET_MAC_OPTION,
+                mac,
+            );
+            discovery(mac, ip::as_ipv6(own), ALL_NODES, message)
         }
     }
 }
@@ -140,10 +162,18 @@ fn decode_arp(packet: &ArpPacket) -> Option<Claim> {
     let is_valid = packet.get_protocol_type() == EtherTypes::Ipv4
         && (packet.get_hw_addr_len(), packet.get_proto_addr_len()) == (6, 4)
         && [ArpOperations::Request, ArpOperations::Reply].contains(&packet.get_operation());
+    let (sender, target) = (
+        packet.get_sender_proto_addr(),
+        packet.get_target_proto_addr(),
+    );
+    let is_introduction = packet.get_operation() == ArpOperations::Request
+        && packet.get_target_hw_addr() == packet.get_sender_hw_addr()
+        && sender != target;
     is_valid.then(|| Claim {
-        ip: packet.get_sender_proto_addr().into(),
+        ip: sender.into(),
         mac: packet.get_sender_hw_addr().octets(),
-        is_announcement: packet.get_sender_proto_addr() == packet.get_target_proto_addr(),
+        is_announcement: sender == target,
+        introduces: is_introduction.then_some(target.into()),
     })
 }
 
@@ -160,10 +190,16 @@ fn decode_discovery(packet: &Ipv6Packet, sender: Mac) -> Option<Claim> {
         ADVERTISEMENT if is_valid => (ip::from_octets(target)?, TARGET_MAC_OPTION),
         _ => return None,
     };
+    let source = packet.get_source();
+    let is_introduction = kind == ADVERTISEMENT
+        && flags & (SOLICITED | OVERRIDE) == 0
+        && ip != IpAddr::V6(source)
+        && !source.is_unicast_link_local();
     Some(Claim {
         ip,
         mac: mac_in_options(options, option).unwrap_or(sender),
         is_announcement: kind == ADVERTISEMENT && flags & SOLICITED == 0,
+        introduces: is_introduction.then_some(source.into()),
     })
 }
 

@@ -45,6 +45,8 @@ pub struct Sighting {
     /// The node that has `mac`. `None` is a stranger, or a node that the next
     /// [`NeighbourSocket::probe`] will identify.
     pub node: Option<IpAddr>,
+    /// What it gave as its own address, in an introduction.
+    pub introduces: Option<IpAddr>,
 }
 
 /// Works below the IP firewall. On a link without Ethernet addresses it does nothing.
@@ -157,6 +159,18 @@ impl NeighbourSocket {
         sent.doing(format_args!("ask who has the VIP on {}", self.link.name))
     }
 
+    /// Tells whoever else has the VIP that this host is at `own`. It counts as a question.
+    pub fn introduce(&self, own: IpAddr) -> Result<()> {
+        let mut vips = self.vips.iter().copied();
+        let vip = vips.find(|vip| vip.is_ipv4() == own.is_ipv4());
+        let vip = vip.filter(|vip| vip.is_ipv6() || lock(&self.turns).quota.take(Instant::now()));
+        let is_router = own.is_ipv6() && self.forwards_ipv6();
+        let sent = self.send(vip.as_slice(), |vip, mac| {
+            frame::introduction(vip, mac, own, is_router)
+        });
+        sent.doing(format_args!("introduce this node on {}", self.link.name))
+    }
+
     pub async fn recv(&self) -> Sighting {
         loop {
             let claim = tokio::select! {
@@ -188,6 +202,7 @@ impl NeighbourSocket {
             mac: claim.mac,
             is_announcement: claim.is_announcement,
             node,
+            introduces: claim.introduces,
         })
     }
 

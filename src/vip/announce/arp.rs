@@ -42,8 +42,15 @@ impl ArpAnnouncer {
         let _ = self.socket.probe();
     }
 
+    pub fn introduce(&self, own: IpAddr) {
+        let _ = self.socket.introduce(own);
+    }
+
     pub async fn recv(&self) -> Event {
         let packet = self.socket.recv().await;
+        if let Some(address) = packet.introduces {
+            return Event::Introduced(address);
+        }
         Event::Arp {
             from: Neighbour {
                 mac: packet.mac,

@@ -52,6 +52,8 @@ impl Lan {
             Action::ReportAdvertRejected(from, why) => {
                 self.nodes[node].rejected = Some((index(from), why));
             }
+            Action::Dial(lead) => self.follow_lead(node, lead),
+            Action::Introduce => self.introduce(node),
             Action::ReportAdvertAccepted
             | Action::ReportBackOffOver
             | Action::ReportHandoverFailed(_)
@@ -77,9 +79,12 @@ impl Lan {
             "node {node} advertised a VIP that it was refused"
         );
         for other in self.all() {
+            let by_multicast =
+                other != node && self.shares_link(node, other) && !self.drops_multicast;
             let is_addressed = match recipients {
-                Recipients::Multicast => other != node && self.shares_link(node, other),
+                Recipients::Multicast => by_multicast,
                 Recipients::Unicast(nodes) => nodes.contains(&address(other)),
+                Recipients::Both(nodes) => by_multicast || nodes.contains(&address(other)),
             };
             let is_open = self.carries_ip(node, other) && !self.blocked[node][other].vrrp;
             if is_addressed && is_open && self.passes(node, other) {
@@ -143,7 +148,11 @@ impl Lan {
     }
 
     /// The node that a probe goes to, and what it finds.
-    fn dial(&mut self, node: usize, target: SocketAddr) -> (usize, &'static [ProbeResult]) {
+    pub(super) fn dial(
+        &mut self,
+        node: usize,
+        target: SocketAddr,
+    ) -> (usize, &'static [ProbeResult]) {
         assert_eq!(target.port(), self.nodes[node].config.port);
         if target.ip() != VIP {
             return (index(target.ip()), self.probe(node, index(target.ip())));

@@ -20,6 +20,9 @@ impl Lan {
                 continue;
             }
             let view = view.as_ref().filter(|_| self.channel_passes(node, peer));
+            if view.is_some() {
+                self.hear_members(peer, node);
+            }
             match (view, &mut self.nodes[peer].channels[node]) {
                 (Some(view), Some((told, heard))) if told == view => *heard = self.now,
                 (Some(view), known) => {
@@ -42,17 +45,20 @@ impl Lan {
             .and_then(Option::take)
             .is_some()
         {
+            self.lose_member(peer, node);
             self.send(peer, ms(1), Event::PeerLost(address(node), parting));
         }
     }
 
-    /// A node calls those that it lists, and accepts any caller that has the secret.
+    /// A node calls those that it lists or has a lead to, and accepts any caller that has the secret.
     pub(super) fn channel_passes(&self, a: usize, b: usize) -> bool {
         let is_open =
             |from: usize, to: usize| self.carries_ip(from, to) && !self.blocked[from][to].channel;
         let lists = |node: usize, other: usize| {
-            let (nodes, other) = (&self.nodes[node].config.nodes, address(other));
-            nodes.iter().any(|listed| listed.address.0 == other)
+            let state = &self.nodes[node];
+            let mut nodes = state.config.nodes.iter();
+            nodes.any(|listed| listed.address.0 == address(other))
+                || state.members.leads.contains(&other)
         };
         is_open(a, b) && is_open(b, a) && (lists(a, b) || lists(b, a))
     }

@@ -15,6 +15,8 @@ pub struct ConfigFile {
     pub priorities: Vec<u8>,
     /// Which hosts are in `nodes`, or `None` for a file without `nodes`.
     pub listed: Option<Vec<bool>>,
+    /// `nodes: auto`, whatever `listed` says.
+    pub is_auto: bool,
     pub vrrp: Vrrp,
 }
 
@@ -23,6 +25,7 @@ impl ConfigFile {
         Self {
             priorities: priorities.to_vec(),
             listed: Some(vec![true; priorities.len()]),
+            is_auto: false,
             vrrp: Vrrp::default(),
         }
     }
@@ -80,6 +83,6 @@ pub fn identity(node: usize, config: &Config) -> Identity {
     }
 }
 
-fn name(node: usize) -> String {
+pub fn name(node: usize) -> String {
     format!("cp{node}")
 }

@@ -5,6 +5,7 @@ mod actions;
 mod channel;
 mod config;
 mod host;
+mod members;
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -63,6 +64,9 @@ pub enum Bug {
     TakesHandshakeForService,
     MissesACopyOfTheVip,
     MissesALostRoute,
+    NeverDials,
+    NeverIntroduces,
+    SendsNoRemovals,
 }
 
 #[derive(Default)]
@@ -71,6 +75,7 @@ pub struct Node {
     config: Arc<Config>,
     pub capacity: Capacity,
     pub election: Option<Election>,
+    pub members: members::Members,
     pub powered_off: bool,
     pub faults: Faults,
     /// How long what it sends waits on its full link.
@@ -132,6 +137,7 @@ pub struct Lan {
     pub nodes: Vec<Node>,
     /// Indexed by sender, then receiver.
     pub blocked: Vec<Vec<Blocked>>,
+    pub drops_multicast: bool,
     pub weather: Weather,
     pub router: Router,
     /// Whom the clients' ARP caches name for the VIP.
@@ -163,6 +169,7 @@ impl Lan {
             random: fastrand::Rng::with_seed(seed),
             nodes: priorities.iter().map(node).collect(),
             blocked: vec![vec![Blocked::default(); priorities.len()]; priorities.len()],
+            drops_multicast: false,
             weather: Weather::default(),
             router: Router::default(),
             clients_cache: None,
@@ -207,7 +214,8 @@ impl Lan {
         if self.nodes[node].election.is_some() {
             return;
         }
-        let config = self.file.read_on(node);
+        self.start_members(node);
+        let config = self.running_config(node);
         let identity = config::identity(node, &config);
         let channels = vec![None; self.nodes.len()];
         let state = &mut self.nodes[node];
@@ -223,7 +231,7 @@ impl Lan {
     }
 
     pub fn reload(&mut self, node: usize) {
-        let config = self.file.read_on(node);
+        let config = self.running_config(node);
         self.nodes[node].config = config.clone();
         self.tell(node, Event::Reload(config));
     }
@@ -232,6 +240,7 @@ impl Lan {
     pub fn kill(&mut self, node: usize) {
         let state = &mut self.nodes[node];
         (state.election, state.backlog, state.run) = (None, None, state.run + 1);
+        self.end_members(node);
         for peer in self.all() {
             if !self.nodes[node].powered_off && self.channel_passes(node, peer) {
                 self.close_channel(node, peer, Parting::Closed);
@@ -333,7 +342,10 @@ impl Lan {
     pub fn tell(&mut self, node: usize, event: Event) {
         let state = &mut self.nodes[node];
         if let Some(backlog) = &mut state.backlog {
-            let is_datagram = matches!(event, Event::Advert(..) | Event::Arp { .. });
+            let is_datagram = matches!(
+                event,
+                Event::Advert(..) | Event::Arp { .. } | Event::Introduced(_)
+            );
             if backlog.len() < SOCKET_BUFFER || !is_datagram {
                 backlog.push(event);
             }
@@ -379,6 +391,7 @@ impl Lan {
 
     fn tick(&mut self, node: usize) {
         if self.nodes[node].is_running() {
+            self.review_members(node);
             let is_relay_stalled = self.nodes[node].is_relay_stalled;
             self.tell(node, Event::Tick { is_relay_stalled });
         }

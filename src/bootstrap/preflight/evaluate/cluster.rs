@@ -28,9 +28,12 @@ pub fn evaluate(config: &Config, facts: &Facts, diagnostics: &mut Vec<Diagnostic
             facts
                 .peers
                 .iter()
+                // A holder sends by unicast only to those that have joined.
+                .filter(|_| !config.nodes.is_auto() || facts.daemon == Daemon::Running)
                 .filter_map(|peer| unheard_holder(peer, capture)),
         );
     }
+    diagnostics.extend(joining(facts));
     for peer in &facts.peers {
         diagnostics.extend(vrrp_probe(peer));
         match &peer.channel {
@@ -47,6 +50,28 @@ pub fn evaluate(config: &Config, facts: &Facts, diagnostics: &mut Vec<Diagnostic
             }
         }
     }
+}
+
+fn joining(facts: &Facts) -> Option<Diagnostic> {
+    let me = facts.node.as_ref().ok()?.as_ref()?;
+    let is_held = (facts.capture.iter().flatten()).any(|capture| !capture.holders.is_empty());
+    let (severity, failure) = match facts.joining.as_ref()? {
+        Ok(holder) if holder.name == me.name && holder.address != me.address.0 => {
+            return Some(Check::Peer.error(
+                format!("the holder at {} is named {} too", holder.address, me.name),
+                "give this host a name of its own, or pass --node NAME",
+            ));
+        }
+        Err(failure @ (Failure::WrongSecret | Failure::Foreign)) => (Severity::Error, failure),
+        Err(failure @ (Failure::Unreachable(_) | Failure::Refused(_) | Failure::Stalled))
+            if is_held =>
+        {
+            (Severity::Warning, failure)
+        }
+        _ => return None,
+    };
+    let message = format!("this host could not join the holder: {failure}");
+    Some(Check::Peer.explained(severity, &message))
 }
 
 fn name_of(config: &Config, address: IpAddr) -> Option<&str> {
@@ -175,7 +200,8 @@ fn advert(config: &Config, sender: IpAddr, advert: &Advert) -> Option<Diagnostic
     }
     // keepalived sends IPv6 multicast from a link-local address, which `nodes` does not show.
     let is_link_local = matches!(sender, IpAddr::V6(ip) if ip.is_unicast_link_local());
-    if name.is_none() && !config.nodes.is_empty() && !is_link_local {
+    let is_listed = name.is_some() || config.nodes.is_auto();
+    if !is_listed && !config.nodes.is_empty() && !is_link_local {
         return (id == vrrp.router_id || !advert.addresses.is_empty()).then(|| {
             Check::RouterId.error(
                 format!("{who} advertises our VIP with router id {id}, and is not in `nodes`"),

@@ -4,6 +4,7 @@ mod containerd;
 mod direct;
 mod files;
 mod link;
+mod members;
 mod ports;
 mod proxy_arp;
 
@@ -11,6 +12,8 @@ use std::net::IpAddr;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use futures_util::future::join_all;
+
+pub use members::gather_with_members;
 
 use super::facts::{Capture, Daemon, Facts, Peer, Server};
 use crate::bootstrap::Root;
@@ -57,6 +60,7 @@ pub fn gather(
         host: files::read(config, root, link.iter().flatten().next()),
         capture: None,
         peers: Vec::new(),
+        joining: None,
         servers: Vec::new(),
         addresses,
         node,

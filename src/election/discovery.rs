@@ -1,0 +1,64 @@
+//! Where a node with `nodes: auto` should look for others: at whoever advertises, at the VIP, and
+//! at a rival that only ARP shows.
+
+use std::net::IpAddr;
+
+use super::context::Context;
+use super::{Action, Event};
+use crate::model::Role;
+
+/// A flood of advertisements starts no flood of calls.
+const MOST_IN_A_TICK: usize = 16;
+
+/// What has been done since the last tick.
+#[derive(Debug, Default)]
+pub(super) struct Discovery {
+    dialled: Vec<IpAddr>,
+    has_introduced: bool,
+}
+
+impl Discovery {
+    /// An advertisement must have passed its checks.
+    pub fn on_event(
+        &mut self,
+        event: &Event,
+        (role, holder): (Role, Option<IpAddr>),
+        context: &Context,
+        out: &mut Vec<Action>,
+    ) {
+        let settings = &context.settings;
+        if !settings.config.nodes.is_auto() {
+            return;
+        }
+        match *event {
+            Event::Advert(from, _) | Event::Introduced(from) => {
+                let is_stranger = settings.config.nodes.may_include(from)
+                    && from != settings.me.address
+                    && !settings.nodes.contains(&from);
+                if is_stranger
+                    && self.dialled.len() < MOST_IN_A_TICK
+                    && !self.dialled.contains(&from)
+                {
+                    self.dialled.push(from);
+                    out.push(Action::Dial(from));
+                }
+            }
+            // Neither of two holders can dial the VIP, and ARP names only a hardware address.
+            Event::Arp { from, .. }
+                if role == Role::Holder && from.node.is_none() && !self.has_introduced =>
+            {
+                self.has_introduced = true;
+                out.push(Action::Introduce);
+            }
+            Event::Tick { .. } => {
+                let is_holder_known = holder
+                    .is_some_and(|it| settings.nodes.contains(&it) || self.dialled.contains(&it));
+                if role == Role::Backup && !is_holder_known {
+                    out.push(Action::Dial(settings.service.ip()));
+                }
+                *self = Self::default();
+            }
+            _ => {}
+        }
+    }
+}

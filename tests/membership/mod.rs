@@ -1,0 +1,8 @@
+//! `nodes: auto` with the real binary: every host has the same file, and its own host name.
+
+mod commands;
+mod discovery;
+mod leaving;
+mod replacement;
+mod strangers;
+mod support;
