@@ -110,8 +110,8 @@ fn direct_forwarding(config: &Config) -> &'static str {
     let is_node = |ip| config.nodes.iter().any(|node| node.address.0 == ip);
     // Only the daemon can tell where a host name leads.
     let is_apart = |backend: &Backend| matches!(backend.address.host, Host::Ip(ip) if !is_node(ip));
-    let is_elsewhere = config.backends.iter().all(is_apart);
-    match (config.nodes.is_empty(), is_elsewhere) {
+    let is_elsewhere = !config.nodes.is_auto() && config.backends.iter().all(is_apart);
+    match (config.nodes.is_unset(), is_elsewhere) {
         (true, _) => {
             "list the `nodes`, and set it to `direct` where docs/direct-forwarding.md allows"
         }

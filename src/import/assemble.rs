@@ -57,7 +57,13 @@ fn build(
     set_election(&mut config, &routers, warnings);
     set_vips(&mut config, &routers, options, warnings)?;
     let main = set_listener(&mut config, &proxies, options, warnings);
-    nodes::assign(&mut config, &routers, &options.nodes, warnings);
+    nodes::assign(
+        &mut config,
+        &routers,
+        &options.nodes,
+        inventory.is_template,
+        warnings,
+    );
     if config.backends.is_empty() {
         use_nodes_as_backends(&mut config, proxies.first().copied(), warnings)?;
     }
@@ -257,14 +263,22 @@ fn use_nodes_as_backends(
     proxy: Option<&Proxy>,
     warnings: &mut Warnings,
 ) -> Result<(), Refusal> {
-    if config.nodes.is_empty() {
+    let fix = "pass --node NAME=ADDRESS for each master";
+    if config.nodes.is_unset() {
         return Err(Refusal::general(
             "no file names a node or an apiserver",
-            "pass --node NAME=ADDRESS for each master",
+            fix,
         ));
     }
+    let port = proxy.and_then(|proxy| proxy.apiserver_port);
+    if let Some(port) = port.filter(|port| config.nodes.is_auto() && *port != APISERVER_PORT) {
+        let cause = format!(
+            "the apiservers are on port {port}, and `nodes: auto` finds them only on {APISERVER_PORT}"
+        );
+        return Err(Refusal::general(cause, fix));
+    }
     config.backends = config.backends_from_nodes();
-    match proxy.and_then(|proxy| proxy.apiserver_port) {
+    match port {
         Some(port) => config.backends.iter_mut().for_each(|each| each.address.port = port),
         None => warnings.add_general(
             format!("no file names an apiserver, so each node is taken to run one on port {APISERVER_PORT}"),

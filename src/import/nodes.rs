@@ -9,13 +9,20 @@ use std::path::Path;
 
 use super::inventory::Router;
 use super::warning::Warnings;
-use crate::config::{Backend, Config, Node};
+use crate::config::{Backend, Config, Node, Nodes};
 
 const OWNER_PRIORITY: u8 = 255;
 const NAME_THE_NODES: &str = "pass --node NAME=ADDRESS for each host that will run kubeha-lb";
 
-/// Fills in `nodes`, and the priority and interface of each.
-pub fn assign(config: &mut Config, routers: &[&Router], given: &[Node], warnings: &mut Warnings) {
+/// Fills in `nodes`, and the priority and interface of each. `is_template` says that every master
+/// got the same files, whatever its address.
+pub fn assign(
+    config: &mut Config,
+    routers: &[&Router],
+    given: &[Node],
+    is_template: bool,
+    warnings: &mut Warnings,
+) {
     config.nodes = given.to_vec().into();
     let Some(first) = routers.first() else {
         return;
@@ -29,6 +36,12 @@ pub fn assign(config: &mut Config, routers: &[&Router], given: &[Node], warnings
         .iter()
         .flat_map(|router| router.peers.iter().copied());
     let named: BTreeSet<IpAddr> = peers.chain(own.iter().flatten().copied()).collect();
+    if is_template && first.vrrp.is_none() {
+        warn_of_rollout(first, warnings);
+    }
+    if given.is_empty() && named.is_empty() && (is_template || first.vrrp.is_none()) {
+        return find_each_other(config, warnings);
+    }
     if given.is_empty() {
         let all_known = own.iter().all(Option::is_some);
         let addresses = infer(named, all_known, routers, &config.backends, warnings);
@@ -44,6 +57,25 @@ pub fn assign(config: &mut Config, routers: &[&Router], given: &[Node], warnings
         }
     }
     set_per_node(config, routers, own, !given.is_empty(), warnings);
+}
+
+fn find_each_other(config: &mut Config, warnings: &mut Warnings) {
+    config.nodes = Nodes::auto();
+    config.vrrp.priority = config.vrrp.priority.min(OWNER_PRIORITY - 1);
+    warnings.add_general(
+        "the files name no master, so the config has `nodes: auto`, and any host that knows its \
+         `secret` can join",
+        "import once, and give every master this same file; in a Cluster API template, put it in a \
+         Secret that `contentFrom` names",
+    );
+}
+
+fn warn_of_rollout(kube_vip: &Router, warnings: &mut Warnings) {
+    let cause = "if a rollout deletes the machine that has the VIP, both a kube-vip that is left \
+                 and kubeha-lb will take it";
+    let fix = "before you change the template, remove kube-vip's manifest from each machine that \
+               doesn't have the VIP";
+    warnings.breaking(|it| it.add(&kube_vip.place, cause, fix));
 }
 
 /// A backup's file is often a copy of the master's that still has its `router_id`.

@@ -82,10 +82,14 @@ fn the_manifest_is_found_in_each_place_that_templates_have_for_it() {
         ),
         object("KubeadmControlPlane", in_secret)
             + &format!("---\nkind: Secret\ndata: {{k: {encoded}}}"),
-        format!("#cloud-config\nwrite_files:\n- content: {}", block(&pod, 4)),
     ] {
-        import(&template).unwrap().has(FROM_KUBE_VIP).dangers(&[]);
+        import(&template)
+            .unwrap()
+            .has(FROM_KUBE_VIP)
+            .dangers(&["rollout"]);
     }
+    let cloud_init = format!("#cloud-config\nwrite_files:\n- content: {}", block(&pod, 4));
+    import(&cloud_init).unwrap().has(FROM_KUBE_VIP).dangers(&[]);
     let alone = import(&object("KubeadmControlPlane", in_secret)).unwrap_err();
     assert_eq!(alone.warnings[0].fix, "name a file with the Secret s too");
 }
@@ -167,4 +171,20 @@ fn a_file_of_ours_that_cannot_be_read_is_refused() {
         7,
         &["not valid YAML"],
     );
+}
+
+#[test]
+fn a_templates_masters_find_each_other() {
+    let found = |text: &str| from_manifest(text, &Options::default()).unwrap();
+    found(&sample("cluster-api.yaml"))
+        .has("{nodes: auto, backends: []}")
+        .warns(0, &["contentFrom"]);
+
+    let file = "vrrp_instance A {\nstate MASTER\nvirtual_router_id 9\nvirtual_ipaddress { 192.0.2.100 }\n}";
+    found(&object(
+        "KubeadmControlPlane",
+        &format!("  files:\n  - content: {}", block(file, 6)),
+    ))
+    .has("{nodes: auto, port: 6443, vrrp: {version: 2, routerId: 9, priority: 254}}")
+    .dangers(&[]);
 }

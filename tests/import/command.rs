@@ -95,7 +95,7 @@ fn json_has_a_loadable_config_and_the_warnings() {
 #[test]
 fn a_refusal_prints_no_config() {
     for (arguments, code, words) in [
-        (&["kube-vip.yaml"][..], 1, "--node NAME=ADDRESS"),
+        (&["--proxy", "absent", "haproxy.cfg"][..], 1, "write one of"),
         (
             &["haproxy.cfg", "absent.conf"],
             1,

@@ -85,10 +85,28 @@ fn a_config_maps_file_is_read_with_the_manifests_line_numbers() {
 }
 
 #[test]
-fn kube_vip_needs_the_nodes_named() {
+fn kube_vips_masters_find_each_other_unless_the_flags_name_them() {
     let pod = sample("kube-vip.yaml");
-    let refusal = from_manifest(&pod, &Options::default()).unwrap_err();
-    assert!(refusal.error.fix.contains("--node"), "{refusal}");
+    let imported = from_manifest(&pod, &Options::default()).unwrap();
+    imported
+        .has("{nodes: auto, backends: [], port: 6443, forwarding: relay}")
+        .warns(0, &["nodes: auto", "`secret`", "same file"])
+        .dangers(&[]);
+    assert!(
+        imported.after_migration[0]
+            .change
+            .starts_with("set it to `direct` where")
+    );
+
+    let moved = format!("{pod}            - {{name: port, value: '7443'}}");
+    let error = from_manifest(&moved, &Options::default())
+        .unwrap_err()
+        .error;
+    assert!(
+        error.cause.contains("7443") && error.fix.contains("--node"),
+        "{error}"
+    );
+
     from_manifest(&pod, &with_nodes(&["cp1=192.0.2.11"]))
         .unwrap()
         .has("{vip: [192.0.2.100/24], interface: eth0, port: 6443, backends: [{address: '192.0.2.11:6443'}]}")

@@ -1,6 +1,6 @@
 //! Which hosts become `nodes`, from one master's files or from all.
 
-use kubeha_lb::import::Options;
+use kubeha_lb::import::{Options, from_keepalived};
 
 use super::support::{Checked, import_all, sample, with_nodes};
 
@@ -149,5 +149,14 @@ fn a_backups_priority_is_kept_and_given_to_the_masters_without_a_file() {
     ];
     import_all(&files, &nodes).has(
         "{vrrp: {priority: 90}, nodes: [{priority: null}, {priority: 150}, {priority: null}]}",
+    );
+}
+
+#[test]
+fn a_multicast_file_alone_needs_the_nodes_named() {
+    let refusal = from_keepalived(&keepalived(100, ""), &Options::default()).unwrap_err();
+    assert!(
+        refusal.error.fix.contains("--node NAME=ADDRESS"),
+        "{refusal}"
     );
 }
