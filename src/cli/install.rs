@@ -15,7 +15,7 @@ pub struct Args {
     /// Run this image from a registry [default: one made of this binary, loaded directly]
     #[arg(long, value_name = "NAME")]
     image: Option<ImageName>,
-    /// This node's name in the config [default: found by its addresses]
+    /// This node's name in the config [default: found by its addresses, or with `nodes: auto` the host's name]
     #[arg(long, value_name = "NAME")]
     node: Option<String>,
     /// Write the files and return, even if that restarts a running daemon out of its turn

@@ -13,7 +13,7 @@ use crate::config::{self, Config};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// This node's name [default: the node whose address this host has]
+    /// This node's name [default: the node whose address this host has, or with `nodes: auto` the host's name]
     #[arg(long, value_name = "NAME")]
     node: Option<String>,
     /// Read the host's /etc, /proc, /run and /sys under this directory, as from a container

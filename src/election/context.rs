@@ -15,7 +15,7 @@ use super::settings::{LOWEST_PRIORITY, OWNER_PRIORITY, Rank, Settings};
 use super::timing::{SHAPED_INTERVAL, STAGGER};
 use super::{Action, Neighbour, Peer, Recipients};
 use crate::config::{Config, Identity};
-use crate::model::{Capacity, Impairment};
+use crate::model::{Advert, Capacity, Impairment};
 
 #[derive(Debug)]
 pub(super) struct Context {
@@ -85,26 +85,33 @@ impl Context {
         let me = self.settings.me;
         // With preemption the operator wants priorities to decide who holds after a partition.
         let was_cut_off = self.isolation.applies(now) && self.settings.preempt_after.is_none();
+        // A holder with members has more backends to offer than one with none.
+        let may_defer = self.settings.preempt_after.is_none() && me.priority != OWNER_PRIORITY;
+        let handicap = may_defer && self.has_found_nobody();
         let priority = match self.replacing {
             Some(_) => OWNER_PRIORITY,
             None if was_cut_off || self.is_unheard() => LOWEST_PRIORITY,
-            None => me.priority.max(LOWEST_PRIORITY),
+            None => (me.priority.saturating_sub(handicap.into())).max(LOWEST_PRIORITY),
         };
         Rank { priority, ..me }
     }
 
-    pub fn advertise(&self, priority: u8) -> Action {
-        let config = &self.settings.config;
-        let mut advert = own_advert(config, priority);
+    pub fn advert(&self, priority: u8) -> Advert {
+        let mut advert = own_advert(&self.settings.config, priority);
         if self.is_shaped {
             advert.interval = advert.interval.max(SHAPED_INTERVAL);
         }
+        advert
+    }
+
+    pub fn advertise(&self, priority: u8) -> Action {
+        let config = &self.settings.config;
         let recipients = match config.uses_multicast() {
             _ if config.nodes.is_auto() => Recipients::Both(self.settings.nodes.clone()),
             true => Recipients::Multicast,
             false => Recipients::Unicast(self.settings.nodes.clone()),
         };
-        Action::Advertise(advert, recipients)
+        Action::Advertise(self.advert(priority), recipients)
     }
 
     /// No other node is heard, so there may be a holder that this one can't hear.
@@ -141,6 +148,10 @@ impl Context {
         self.capacity == Some(Capacity::None)
     }
 
+    fn has_found_nobody(&self) -> bool {
+        self.settings.config.nodes.is_auto() && self.settings.others.is_none()
+    }
+
     pub fn is_alone(&self) -> bool {
         self.settings.others.as_ref().is_some_and(Vec::is_empty) && self.peers.is_empty()
     }
@@ -172,9 +183,8 @@ impl Context {
             .impairment
             .map_or(0, |it| if it.is_total() { 3 } else { 1 });
         // It could not join the holder, so it knows no backend but its own.
-        let is_shut_out = self.settings.config.nodes.is_auto()
-            && self.settings.others.is_none()
-            && holder.is_some();
+        let is_shut_out =
+            self.has_found_nobody() && (holder.is_some() || self.checks.vip_answered.is_some());
         let rounds = u32::from(would_serve_worse) + u32::from(self.leaving) + impaired;
         by_rank + self.round() * (rounds + 2 * u32::from(is_shut_out))
     }

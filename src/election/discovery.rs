@@ -2,9 +2,10 @@
 //! at a rival that only ARP shows.
 
 use std::net::IpAddr;
+use std::time::Instant;
 
 use super::context::Context;
-use super::{Action, Event};
+use super::{Action, Event, Recipients};
 use crate::model::Role;
 
 /// A flood of advertisements starts no flood of calls.
@@ -21,6 +22,7 @@ impl Discovery {
     /// An advertisement must have passed its checks.
     pub fn on_event(
         &mut self,
+        now: Instant,
         event: &Event,
         (role, holder): (Role, Option<IpAddr>),
         context: &Context,
@@ -41,6 +43,14 @@ impl Discovery {
                 {
                     self.dialled.push(from);
                     out.push(Action::Dial(from));
+                    // VRRP then settles it, even if that host can't join and hears no multicast.
+                    if role == Role::Holder && matches!(event, Event::Introduced(_)) {
+                        let advert = context.advert(context.rank(now).priority);
+                        out.push(Action::Advertise(
+                            advert,
+                            Recipients::Unicast([from].into()),
+                        ));
+                    }
                 }
             }
             // Neither of two holders can dial the VIP, and ARP names only a hardware address.

@@ -167,9 +167,9 @@ impl Election {
         match event {
             Event::Tick { is_relay_stalled } => {
                 self.on_tick(now, is_relay_stalled, &mut out);
-                self.discover(&event, &mut out);
+                self.discover(now, &event, &mut out);
             }
-            Event::Introduced(_) => self.discover(&event, &mut out),
+            Event::Introduced(_) => self.discover(now, &event, &mut out),
             Event::InterfaceChecked {
                 is_usable,
                 is_shaped,
@@ -204,9 +204,10 @@ impl Election {
         self.actions.extend(out);
     }
 
-    fn discover(&mut self, event: &Event, out: &mut Vec<Action>) {
+    fn discover(&mut self, now: Instant, event: &Event, out: &mut Vec<Action>) {
         let standing = (self.role(), self.holder());
-        self.discovery.on_event(event, standing, &self.context, out);
+        self.discovery
+            .on_event(now, event, standing, &self.context, out);
     }
 
     fn review(&mut self, now: Instant, out: &mut Vec<Action>) {
@@ -342,7 +343,7 @@ impl Election {
             State::Departing { until, .. } if now >= *until => self.finish_departure(out),
             State::Departing { .. } | State::Fault | State::Stopped => {}
         }
-        self.discover(event, out);
+        self.discover(now, event, out);
         self.set_deadline(now);
     }
 

@@ -13,6 +13,7 @@ mod local_balancers;
 mod machine;
 mod maintenance;
 mod manual;
+mod membership;
 mod new_cluster;
 #[path = "../packaging/files.rs"]
 mod release_files;

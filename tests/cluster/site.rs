@@ -126,7 +126,12 @@ impl Site {
     pub fn config_from(&self, options: &str, settings: &str, skipped_phases: &str) -> String {
         let node = |master: &Machine| format!(" --node {}={}", master.name(), master.address());
         let nodes: String = self.masters.iter().map(node).collect();
-        let made = self.masters[0].sh(&format!("kubeha-lb init{nodes} {options}"));
+        self.config_of_init(&format!("{nodes} {options}"), settings, skipped_phases)
+    }
+
+    /// The same, where `options` are all that `init` is given.
+    pub fn config_of_init(&self, options: &str, settings: &str, skipped_phases: &str) -> String {
+        let made = self.masters[0].sh(&format!("kubeha-lb init {options}"));
         let audit = audit::settings();
         let etcd_version = &self.etcd_version;
         let text = format!(

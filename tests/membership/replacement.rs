@@ -93,7 +93,7 @@ fn replace_all_three(forwarding: Forwarding) {
         report.attempts.len()
     );
     assert!(gap < LONGEST_GAP && without_one_holder < LONGEST_GAP);
-    // A move resets what the old holder was relaying at that moment.
+    // A move may reset what the old holder was relaying, but somebody must always listen.
     assert_eq!(report.refusals(), 0);
 
     new.iter().for_each(becomes_healthy);

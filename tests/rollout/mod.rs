@@ -2,6 +2,7 @@
 
 mod drift;
 mod failures;
+mod members;
 mod site;
 mod turns;
 

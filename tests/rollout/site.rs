@@ -30,13 +30,21 @@ pub struct Master {
 impl Site {
     /// Each master has had `binary` install a config with these settings.
     pub fn start(masters: u8, binary: &Path, settings: &str) -> Self {
-        let lab = Lab::new();
         let entry = |n| format!("  - {{name: cp{n}, address: 192.0.2.1{n}}}\n");
         let nodes: String = (1..=masters).map(entry).collect();
+        Self::start_with(masters, &format!("\n{nodes}"), binary, settings)
+    }
+
+    pub fn start_with_auto(masters: u8, settings: &str) -> Self {
+        Self::start_with(masters, " auto\n", &lab::binary(), settings)
+    }
+
+    fn start_with(masters: u8, nodes: &str, binary: &Path, settings: &str) -> Self {
+        let lab = Lab::new();
         let site = Self {
             masters: (1..=masters).map(|n| Master::boot(&lab, n)).collect(),
             client: lab.host("client", 50),
-            base: format!("apiVersion: kubeha-lb/v1\nvip: {VIP}\nnodes:\n{nodes}"),
+            base: format!("apiVersion: kubeha-lb/v1\nvip: {VIP}\nnodes:{nodes}"),
         };
         let config = site.config(settings);
         for master in &site.masters {
@@ -79,6 +87,7 @@ impl Site {
                             .peers
                             .iter()
                             .all(|peer| peer.channel != Channel::Down)
+                        && status.peers.len() + 1 == self.masters.len()
                         && status.vip.is_some_and(|vip| vip.holder.is_some())
                 })
             });
@@ -122,10 +131,12 @@ impl Master {
         command.args([
             "--mount",
             "--pid",
+            "--uts",
             "--mount-proc",
             "--fork",
             "--kill-child",
             "boot",
+            host.name(),
         ]);
         let init = Process::spawn(host.name(), with_environment(&mut command));
         init.wait_for_output("booted");
@@ -139,7 +150,7 @@ impl Master {
     fn shell(&self, script: &str) -> Command {
         let pid = self.init.pid();
         let mut command = Command::new(program("nsenter"));
-        command.args([&format!("--target={pid}"), "--net", "--mount"]);
+        command.args([&format!("--target={pid}"), "--net", "--mount", "--uts"]);
         command.arg(format!("--pid=/proc/{pid}/ns/pid_for_children"));
         with_environment(&mut command).args(["bash", "-ec", script]);
         command

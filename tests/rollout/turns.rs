@@ -11,7 +11,7 @@ use crate::upgrade::releases;
 
 /// Installs on all, and returns the most daemons that were away at once.
 #[track_caller]
-fn roll_out(site: &Site, settings: &str) -> usize {
+pub fn roll_out(site: &Site, settings: &str) -> usize {
     let (command, mut most_away) = (site.install(&format!("{settings}threads: 1")), 0);
     let outputs = site.serving(|| {
         thread::scope(|scope| {

@@ -246,3 +246,28 @@ fn a_node_that_was_cut_off_for_long_takes_neither_a_member_nor_the_vip_from_the_
     }
     assert_eq!(agreement(&lan), Ok((1, vec![0, 1, 2, 3])));
 }
+
+/// As with a wrong secret. It has the highest address, so rank alone would favour it.
+#[test]
+fn a_host_that_cannot_join_neither_shares_the_vip_nor_gets_it_before_a_member() {
+    for (seed, drops_multicast) in (0..8).zip([false, true].into_iter().cycle()) {
+        let (mut lan, outsider) = (lan_of(3, seed), 2);
+        lan.drops_multicast = drops_multicast;
+        part(&mut lan, &[0, 0, 1], Blocked::default());
+        lan.all().for_each(|node| lan.start(node));
+        lan.advance(SETTLED);
+        assert_eq!(lan.holders(), [1, outsider]);
+
+        lan.block_all(Blocked::default());
+        (0..outsider).for_each(|member| lan.blocked[member][outsider].channel = true);
+        lan.advance(SPREAD);
+        assert_eq!(lan.holders(), [1]);
+        let wait = SETTLED + ms(lan.random.u64(..1000));
+        lan.advance(wait);
+        let changes = lan.changes.len();
+        lan.power_off(1);
+        lan.advance(SETTLED);
+        assert_eq!((lan.holders(), lan.changes.len() - changes), (vec![0], 1));
+        assert_eq!(lan.members_of(0), [0, 1]);
+    }
+}

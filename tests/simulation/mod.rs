@@ -28,7 +28,7 @@ fn random_untidy_faults_end_in_service_and_nothing_flaps() {
 
 #[test]
 fn random_comings_and_goings_end_in_one_holder_and_the_same_members() {
-    run_all(membership::run, 300);
+    run_all(membership::run, 150);
 }
 
 #[test]

@@ -73,6 +73,7 @@ pub fn install(loaded: &Config, options: &InstallOptions) -> anyhow::Result<Outc
     let Some((running, limit)) = running else {
         return change.apply(None);
     };
+    let loaded = &running.with_members(loaded, options.node)?;
     let rollout = Rollout::of(&change, loaded, *running, limit);
     if let Some(rollout) = &rollout {
         if let Some(address) = rollout.abandoned_address() {

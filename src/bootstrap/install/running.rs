@@ -12,8 +12,9 @@ use rustix::process::{Pid, Signal, kill_process};
 use super::node::{self, MANIFEST};
 use crate::admin::control::{Client, ClientError};
 use crate::bootstrap::Root;
-use crate::config::{self, Config, RESTART_ONLY};
+use crate::config::{self, Config, Node, RESTART_ONLY};
 use crate::model::Status;
+use crate::vip::own_node;
 
 /// A daemon reads a changed file within two seconds.
 const NOTICE: Duration = Duration::from_secs(4);
@@ -65,11 +66,22 @@ impl Running {
     pub fn needs_restart_for(&self, wanted: &Config) -> bool {
         let place = |config: &Config| {
             let own = config.node(&self.status.node);
-            own.map(|node| (node.address, node.interface.clone()))
+            let own = own.map(|node| (node.address, node.interface.clone()));
+            (own, config.nodes.is_auto())
         };
         let differences = wanted.differences(&self.config);
         (differences.iter()).any(|path| RESTART_ONLY.contains(&path.as_str()))
             || (!wanted.vip.is_empty() && place(wanted) != place(&self.config))
+    }
+
+    /// What `wanted` would mean here. With `nodes: auto`, this daemon's peers are the members.
+    pub fn with_members(&self, wanted: &Config, name: Option<&str>) -> anyhow::Result<Config> {
+        if !wanted.nodes.is_auto() {
+            return Ok(wanted.clone());
+        }
+        let peers = self.status.peers.iter();
+        let peers = peers.map(|peer| Node::new(&peer.name, peer.address));
+        Ok(wanted.with_members(peers.chain([own_node(wanted, name)?]).collect()))
     }
 
     /// Whether the kubelet has yet to act on the manifest.

@@ -2,12 +2,15 @@
 
 use crate::admin::verdict::Holder;
 use crate::build;
+use crate::config::Nodes;
 use crate::model::{Capacity, Channel, Health, Role, Status, TAKEN, Turns};
 
 /// Whether no other node could serve this one's clients. Without `nodes`, peers have no names.
-pub fn is_alone(status: &Status, has_nodes: bool) -> bool {
+pub fn is_alone(status: &Status, nodes: &Nodes) -> bool {
     match status.vip {
-        Some(_) => has_nodes && status.peers.is_empty(),
+        // A backup that has found no member still has a holder to stand in.
+        Some(_) if nodes.is_auto() => status.peers.is_empty() && is_holder(status),
+        Some(_) => !nodes.is_empty() && status.peers.is_empty(),
         None => (status.peers.iter()).all(|peer| peer.channel == Channel::Off),
     }
 }

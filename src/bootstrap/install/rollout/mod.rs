@@ -35,6 +35,8 @@ pub(super) struct Rollout {
     kind: Kind,
     /// As it will load from its place on the node.
     wanted: Config,
+    /// Of the nodes that the new daemon will have.
+    names: Vec<String>,
     /// The build that the new pod runs, if that is known.
     build: Option<String>,
     /// Whether the new daemon can talk to peers that still have the old config.
@@ -56,7 +58,8 @@ enum Kind {
 }
 
 impl Rollout {
-    /// `None` if the daemon has nothing to take up. `loaded` is the config at its source.
+    /// `None` if the daemon has nothing to take up. `loaded` is the config at its source, with
+    /// any members filled in.
     pub fn of(change: &Change, loaded: &Config, running: Running, limit: Duration) -> Option<Self> {
         let (status, wanted) = (&running.status, &change.config);
         let build = change.is_own_image.then(|| build::own_name().to_owned());
@@ -85,6 +88,7 @@ impl Rollout {
             running,
             kind,
             wanted: wanted.clone(),
+            names: loaded.nodes.iter().map(|node| node.name.clone()).collect(),
             build,
             limit,
         })
@@ -98,7 +102,7 @@ impl Rollout {
     /// No node could take that over, so there is no safe order for such a change.
     pub fn abandoned_address(&self) -> Option<SocketAddr> {
         let Running { status, config, .. } = &self.running;
-        if self.kind != Kind::NewPod || judge::is_alone(status, !config.nodes.is_empty()) {
+        if self.kind != Kind::NewPod || judge::is_alone(status, &config.nodes) {
             return None;
         }
         let kept = self.wanted.vip_addresses();
@@ -157,12 +161,12 @@ impl Rollout {
         let mut warnings = Vec::new();
         let Running { status, config, .. } = &self.running;
         // A turn ends when the peers see its node again, under the same name.
-        let is_seen_again = self.keeps_channel && self.wanted.node(&status.node).is_some();
+        let is_seen_again = self.keeps_channel && self.names.contains(&status.node);
         let mut turn = Turn::new(match is_seen_again {
             true => vec![self.client(), Client::new(&self.wanted.admin.socket)],
             false => Vec::new(),
         });
-        let before = if judge::is_alone(status, !config.nodes.is_empty()) {
+        let before = if judge::is_alone(status, &config.nodes) {
             warnings.push("no other node stands in, so clients failed during the restart".into());
             status.clone()
         } else {
@@ -221,7 +225,7 @@ impl Rollout {
     fn goal(&self, before: &Status) -> Goal {
         let mut goal = Goal::like(before);
         (goal.build, goal.takes_config) = (self.build.clone(), true);
-        goal.peers.retain(|peer| self.wanted.node(peer).is_some());
+        goal.peers.retain(|peer| self.names.contains(peer));
         goal
     }
 }
