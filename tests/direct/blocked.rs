@@ -71,7 +71,7 @@ fn a_switch_filters_source_addresses() {
     let block = || {
         drop(cluster.lab.nft(&format!(
             "add table bridge guard\nadd chain bridge guard forward {{ type filter hook forward \
-         priority 0; }}\n{rules}"
+         priority filter; }}\n{rules}"
         )))
     };
     let repair = || drop(cluster.lab.nft("delete table bridge guard"));
@@ -90,7 +90,7 @@ fn a_switch_lets_only_the_holder_send_from_the_vip() {
     let backup = &cluster.nodes[1 - cluster.holder()].host;
     let block = || {
         drop(cluster.lab.nft(&format!(
-        "table bridge guard {{ chain forward {{ type filter hook forward priority 0; iifname {} \
+        "table bridge guard {{ chain forward {{ type filter hook forward priority filter; iifname {} \
          ip6 saddr {} drop; }}; }}",
         backup.port(),
         cluster.service.ip()

@@ -58,7 +58,7 @@ fn loses_a_gateway_that_ignores_pings(builder: ClusterBuilder) {
     let (cluster, router) = behind_a_router(builder, ignore_pings, Gateway::AnswersArp);
     cluster.lab.nft(&format!(
         "table bridge apart {{
-            chain forward {{ type filter hook forward priority 0; iifname {} oifname {} drop; }}
+            chain forward {{ type filter hook forward priority filter; iifname {} oifname {} drop; }}
         }}",
         cluster.nodes[0].host.port(),
         router.port()

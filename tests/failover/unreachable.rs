@@ -125,7 +125,7 @@ fn a_backup_that_receives_nothing_at_all_claims_in_vain() {
     let (client, deaf) = (cluster.client_not_stuck_to(1), &cluster.nodes[1]);
     cluster.lab.nft(&format!(
         "table bridge deaf {{
-            chain forward {{ type filter hook forward priority 0; oifname {} drop; }}
+            chain forward {{ type filter hook forward priority filter; oifname {} drop; }}
         }}",
         deaf.host.port()
     ));
@@ -143,7 +143,7 @@ fn a_holder_whose_link_drops_large_packets_hands_over() {
     cluster.lab.nft(&format!(
         "table bridge narrow {{
             chain forward {{
-                type filter hook forward priority 0;
+                type filter hook forward priority filter;
                 iifname {port} meta length > 1300 drop
                 oifname {port} meta length > 1300 drop
             }}

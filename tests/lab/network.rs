@@ -182,13 +182,14 @@ impl Lab {
         };
         self.nft(&format!(
             "add table bridge loss
-             add chain bridge loss forward {{ type filter hook forward priority 0; }}
+             add chain bridge loss forward {{ type filter hook forward priority filter; }}
              flush chain bridge loss forward
              {rule}"
         ));
     }
 
     /// Loads nftables rules on the switch, where the `bridge` family sees every frame.
+    /// Give a chain `priority filter`: Linux 6.1 skips one of priority 0 once `br_netfilter` is in.
     #[track_caller]
     pub fn nft(&self, rules: &str) -> String {
         self.0.namespace.nft(rules)
