@@ -22,6 +22,7 @@ fn read_all(mut stream: &[u8]) -> Vec<Frame> {
 }
 
 /// Whatever the records say, a node stays its own member.
+#[allow(clippy::disallowed_methods, reason = "any one moment will do")]
 fn merge(records: &[MemberRecord]) {
     let (me, now) = (Node::new("cp2", [192, 0, 2, 12].into()), Instant::now());
     let mut membership = Membership::new(now, me.clone(), Vec::new(), Vec::new());
