@@ -67,10 +67,18 @@ fn live_through(manager: &Manager) {
     );
     assert_eq!(host.sh(manager.verify), "");
 
+    // A unit from before the package, whose program has become a link to the package's.
+    host.sh(&format!(
+        "sed s,/usr/bin/,/usr/local/bin/, {UNIT} >/etc/systemd/system/kubeha-lb.service
+         ln -s /usr/bin/kubeha-lb /usr/local/bin/
+         systemctl reenable kubeha-lb"
+    ));
+    assert!(!host.try_sh(manager.remove).succeeded());
+
     // As on a node with the static pod, which runs from its image.
     host.sh("systemctl disable kubeha-lb
-             install -D /dev/null /etc/kubernetes/manifests/kubeha-lb.yaml
-             ln -s /usr/bin/kubeha-lb /usr/local/bin/");
+             rm /etc/systemd/system/kubeha-lb.service
+             install -D /dev/null /etc/kubernetes/manifests/kubeha-lb.yaml");
     assert!(
         host.sh(&manager.install)
             .contains("/usr/bin/kubeha-lb install")
