@@ -10,6 +10,7 @@ mod image;
 #[cfg(target_feature = "crt-static")]
 mod name_lookup;
 mod packages;
+mod role;
 
 use std::path::PathBuf;
 use std::sync::LazyLock;

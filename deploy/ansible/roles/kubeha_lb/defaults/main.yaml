@@ -6,5 +6,5 @@ kubeha_lb_source: ""
 kubeha_lb_config: ""
 # Files that the config names by a bare name, such as its `secretFile`.
 kubeha_lb_files: []
-# Further arguments for `kubeha-lb install`.
+# Further arguments for `kubeha-lb install`. `--no-wait` needs a play of one host.
 kubeha_lb_install_arguments: []

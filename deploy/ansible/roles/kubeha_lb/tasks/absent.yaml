@@ -5,6 +5,20 @@
   check_mode: false
   changed_when: false
 
+# The pod outlives the package, since it runs from its image.
+- name: Look for a static pod that has lost its program
+  ansible.builtin.stat:
+    path: /etc/kubernetes/manifests/kubeha-lb.yaml
+  when: kubeha_lb_program.stdout == ''
+  register: kubeha_lb_manifest
+
+- name: Refuse to leave that pod running
+  ansible.builtin.fail:
+    msg: >-
+      The static pod is installed, but the program that removes it is not. Install the package, or
+      copy the binary to /usr/local/bin/kubeha-lb, and run this again.
+  when: kubeha_lb_program.stdout == '' and kubeha_lb_manifest.stat.exists
+
 - name: Hand over the VIP, and remove the static pod and the config
   ansible.builtin.command:
     argv: >-
