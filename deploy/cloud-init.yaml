@@ -13,10 +13,12 @@ write_files:
         - {name: cp2, address: 192.0.2.12}
         - {name: cp3, address: 192.0.2.13}
   - path: /etc/kubeha-lb/package.env
-    # Where you keep the .deb or the .rpm, and its line in the release's SHA256SUMS.
+    permissions: "0600"
+    # Where you keep the .deb or the .rpm, and its checksum from the release's SHA256SUMS. Keep the
+    # quotes: a shell reads this, and a signed URL has `&` in it.
     content: |
-      url=
-      sha256=
+      url=''
+      sha256=''
 
 runcmd:
   # One script, since cloud-init goes on to the next entry after a failure.
@@ -29,8 +31,14 @@ runcmd:
       trap 'rm -f "$package"' EXIT
       curl --fail --silent --show-error --location --retry 10 --output "$package" "$url"
       echo "$sha256  $package" | sha256sum --check --quiet
-      case $url in
-          *.rpm) rpm --upgrade --replacepkgs "$package" ;;
-          *) dpkg --install "$package" ;;
+      case ${url%%\?*} in
+          *.rpm) set -- rpm --upgrade --replacepkgs ;;
+          *) set -- dpkg --install ;;
       esac
+      # On a first boot an automatic update often holds the package manager's lock.
+      tries=0
+      until "$@" "$package"; do
+          [ $((tries += 1)) -lt 30 ] || exit 1
+          sleep 10
+      done
       /usr/bin/kubeha-lb install

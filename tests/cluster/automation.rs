@@ -114,8 +114,8 @@ fn run_cloud_init_example(site: &Site, master: &Machine, config: &str, package: 
             let content = match path == CONFIG {
                 true => config.to_owned(),
                 false => text(&file["content"])
-                    .replace("url=", &format!("url=file://{package}"))
-                    .replace("sha256=", &format!("sha256={sum}")),
+                    .replace("url='", &format!("url='file://{package}"))
+                    .replace("sha256='", &format!("sha256='{sum}")),
             };
             let mode = file["permissions"].as_str().unwrap_or("0644");
             master.sh(&format!(
