@@ -120,6 +120,34 @@ fn a_replacement_leaves_before_its_successor_joins_and_a_dead_one_runs_nothing()
 }
 
 #[test]
+fn a_dead_master_is_found_in_etcd_once_its_node_is_deleted() {
+    let workspace = Workspace::with("");
+    let kubectl = r#"kubectl() { case "$*" in
+        "get node"*) return 1 ;;
+        *"member list") echo "1f, started, cp9, https://192.0.2.19:2380" ;;
+    esac; }"#;
+    for (options, passes) in [("cp9 --dead", true), ("cp --dead", false), ("cp9", false)] {
+        let plan = workspace.json(&format!(
+            "plan --kubernetes-version 1.34 --remove {options}"
+        ));
+        let commands = plan["steps"][0]["commands"].as_array().unwrap().iter();
+        let commands = Vec::from_iter(commands.filter_map(|it| it.as_str())).join("\n");
+        let script = format!("{kubectl}\n{commands}");
+        let output = lab::run(workspace.command("sh").args(["-ec", &script]));
+        assert_eq!(output.succeeded(), passes, "{options}: {output:#?}");
+    }
+}
+
+#[test]
+fn an_addition_leaves_the_running_masters_kubeadm_config_alone() {
+    let plan = plan("1.34.0 --add cp3");
+    assert!(!plan.contains("kubeadm-cp1.yaml"), "{plan}");
+    let file = "/etc/kubernetes/kubeadm-upload-certs.yaml";
+    let written = format!("--node cp1 --role init >{file}");
+    assert_in_order(&plan, &[&written, &format!("--config {file}")]);
+}
+
+#[test]
 fn one_of_two_masters_leaves_etcd_before_it_is_reset() {
     let workspace =
         Workspace::of(&THREE_NODES.replace("  - {name: cp3, address: 192.0.2.13}\n", ""));

@@ -16,18 +16,21 @@ const FORGET_SECRETS: &str = "unset KUBEHA_LB_TOKEN KUBEHA_LB_CERTIFICATE_KEY";
 
 pub(super) fn of_masters(cluster: &Cluster, running: &Master, config_path: &Path) -> Vec<Step> {
     let others = cluster.masters().iter().filter(|other| *other != running);
-    let steps = |master| of_master(cluster, running, master, config_path);
+    let init_file = kubeadm_file(&running.name);
+    let steps = |master| of_master(cluster, running, &init_file, master, config_path);
     others.flat_map(steps).collect()
 }
 
+/// `init_file` is a kubeadm config of the role `init`, on `running`.
 pub(super) fn of_master(
     cluster: &Cluster,
     running: &Master,
+    init_file: &str,
     master: &Master,
     config_path: &Path,
 ) -> [Step; 2] {
     [
-        prepare(cluster, running, master),
+        prepare(cluster, running, init_file, master),
         join(cluster, running, master, config_path),
     ]
 }
@@ -51,12 +54,12 @@ pub(super) fn of_workers(cluster: &Cluster, running: &Master, config_path: &Path
         ),
         match local::is_used(cluster) {
             true => local::join(EACH_WORKER, &join, config_path),
-            false => Step::new(EACH_WORKER, "Join. Workers don't run kubeha-lb.", join),
+            false => Step::new(EACH_WORKER, "Join. Workers need no kubeha-lb.", join),
         },
     ]
 }
 
-fn prepare(cluster: &Cluster, running: &Master, master: &Master) -> Step {
+fn prepare(cluster: &Cluster, running: &Master, init_file: &str, master: &Master) -> Step {
     let name = &master.name;
     let mut files = vec![kubeadm_file(name)];
     let mut commands = Vec::from_iter(require_patches(cluster));
@@ -66,8 +69,7 @@ fn prepare(cluster: &Cluster, running: &Master, master: &Master) -> Step {
     let title = if cluster.uploads_certificates() {
         commands.push(format!(
             "KUBEHA_LB_CERTIFICATE_KEY=$(kubeadm init phase upload-certs --upload-certs \
-             --config {} | tail -n 1) && export KUBEHA_LB_CERTIFICATE_KEY",
-            kubeadm_file(&running.name)
+             --config {init_file} | tail -n 1) && export KUBEHA_LB_CERTIFICATE_KEY"
         ));
         format!("Write {name}'s config and send it. Its certificate key works for two hours.")
     } else {

@@ -98,11 +98,11 @@ fn addition(cluster: &Cluster, joiner: &Master, helper: &Master, config_path: &P
     if !local::is_used(cluster) {
         steps.push(install_on([&*joiner.name], config_path));
     }
-    let [mut prepare, mut join] = joins::of_master(cluster, helper, joiner, config_path);
-    // The upload of certificates reads this file, which may be old or be a join's.
+    // The helper's own file may be old or be a join's, and may hold edits that must not be lost.
+    let file = kubeadm_file("upload-certs");
+    let [mut prepare, mut join] = joins::of_master(cluster, helper, &file, joiner, config_path);
     let options = format!("--node {} --role init", helper.name);
-    let own_config = render(cluster, &options, &kubeadm_file(&helper.name));
-    prepare.commands.insert(0, own_config);
+    prepare.commands.insert(0, render(cluster, &options, &file));
     // A backend inherits the drain of the one whose name it takes.
     let backend = cluster
         .backend_of(joiner)

@@ -55,7 +55,7 @@ pub(super) fn drains(cluster: &Cluster) -> bool {
 
 fn make_ready(cluster: &Cluster, leaver: &Leaver, helper: &Master, staying: &[&Master]) -> Step {
     let name = &leaver.name;
-    let mut commands = vec![USE_ADMIN_CONF.into(), format!("kubectl get node {name}")];
+    let mut commands = vec![USE_ADMIN_CONF.into()];
     if cluster.has_stacked_etcd() {
         commands.push(format!(
             "for try in $(seq {MIRROR_POD_WAIT_SECONDS}); do \
@@ -64,6 +64,16 @@ fn make_ready(cluster: &Cluster, leaver: &Leaver, helper: &Master, staying: &[&M
         ));
         commands.push(format!("{} endpoint health", etcdctl(helper, staying)));
     }
+    // This catches a misspelt name. But a cloud, or a person, may have deleted a dead master's Node.
+    let find = format!("kubectl get node {name}");
+    commands.push(match (leaver.is_dead, cluster.has_stacked_etcd()) {
+        (false, _) => find,
+        (true, false) => find + " --ignore-not-found",
+        (true, true) => format!(
+            "{find} || {} member list | grep -F ', {name}, '",
+            etcdctl(helper, &[helper])
+        ),
+    });
     let then = if leaver.is_dead {
         format!("\nSee to it that {name} can't start again: it would still claim its addresses.")
     } else {
