@@ -36,6 +36,14 @@ fn swap_that_the_kubelet_is_told_to_allow() {
     let flags = |text| swapping().file("etc/default/kubelet", text).run();
     flags("KUBELET_EXTRA_ARGS=\"--fail-swap-on=false\"").none();
     flags("#KUBELET_EXTRA_ARGS=--fail-swap-on=false").only("error[swap]", &[]);
+    flags("KUBELET_EXTRA_ARGS='--v 2 --fail-swap-on=\"false\"'").none();
+    let with_drop_in = || {
+        let unit = "[Service]\nEnvironment=\"KUBELET_EXTRA_ARGS=--fail-swap-on=false\"";
+        swapping().file("etc/systemd/system/kubelet.service.d/20-swap.conf", unit)
+    };
+    with_drop_in().run().none();
+    let replaced = with_drop_in().file("etc/default/kubelet", "KUBELET_EXTRA_ARGS=");
+    replaced.run().only("error[swap]", &[]);
 
     set("extraArgs: {kubelet: {fail-swap-on: false}}");
     swapping().run().none();

@@ -15,11 +15,14 @@ pub fn setting(config: &Config, host: &HostFiles, flag: &str, field: &str) -> Op
 }
 
 fn flag_value(files: &str, flag: &str) -> Option<String> {
-    let lines = files.lines().filter(|it| !it.trim_start().starts_with('#'));
-    let (_, rest) = lines
-        .rev()
-        .find_map(|it| it.rsplit_once(&format!("--{flag}=")))?;
-    rest.split([' ', '\t', '"', '\'']).next().map(String::from)
+    let lines = files
+        .lines()
+        .filter(|it| !it.trim_start().starts_with(['#', ';']));
+    let words = lines.flat_map(|it| it.split([' ', '\t', '=', '"', '\'', '\\']));
+    let words = Vec::from_iter(words.filter(|word| !word.is_empty()));
+    let flag = format!("--{flag}");
+    let pair = words.windows(2).rfind(|pair| pair[0] == flag)?;
+    Some(pair[1].into())
 }
 
 /// A patch is a piece of the config, or a list of JSON operations.

@@ -16,12 +16,10 @@ use crate::net::Link;
 
 const MAX_FILE_BYTES: usize = 1 << 20;
 const CONTAINERD_SOCKET: &str = "/run/containerd/containerd.sock";
-/// kubeadm's, and then the user's on Debian and on Red Hat.
-const KUBELET_FLAGS: [&str; 3] = [
-    "/var/lib/kubelet/kubeadm-flags.env",
-    "/etc/default/kubelet",
-    "/etc/sysconfig/kubelet",
-];
+const KUBEADMS_FLAGS: &str = "/var/lib/kubelet/kubeadm-flags.env";
+const KUBELET_DROP_INS: &str = "/etc/systemd/system/kubelet.service.d";
+/// On Debian and on Red Hat.
+const USERS_FLAGS: [&str; 2] = ["/etc/default/kubelet", "/etc/sysconfig/kubelet"];
 
 /// Each runtime's socket, its config file, and the directory of files that override that.
 const RUNTIMES: [(Runtime, &str, &str, Option<&str>); 3] = [
@@ -113,7 +111,7 @@ pub fn read(config: &Config, root: &Root, link: Option<&Link>) -> HostFiles {
             .any(|path| root.join(path).exists()),
         kubelet_config: crate::yaml::parse_typed(&file(KUBELET_CONFIG)).unwrap_or_default(),
         kubernetes: (config.kubeadm.kubernetes_version.clone().or(version)).map(|it| it.minor),
-        kubelet_flags: KUBELET_FLAGS.map(file).join("\n"),
+        kubelet_flags: kubelet_flags(root),
         kubelet_patches: kubelet_patches(config, root),
         volumes: volumes(config, root),
         runtimes: runtimes.collect(),
@@ -146,6 +144,17 @@ fn joined(directory: &Path) -> String {
     };
     let files = entries(directory).into_iter().filter(is_live);
     files.map(|path| text(&path) + "\n").collect()
+}
+
+/// A later line wins. To systemd, even an empty variable in a file replaces that of a drop-in.
+fn kubelet_flags(root: &Root) -> String {
+    const VARIABLE: &str = "KUBELET_EXTRA_ARGS=";
+    let users = USERS_FLAGS.map(|path| text(&root.join(path))).join("\n");
+    let is_replaced = (users.lines()).any(|line| line.trim_start().starts_with(VARIABLE));
+    let drop_ins = joined(&root.join(KUBELET_DROP_INS));
+    let in_effect = (drop_ins.lines()).filter(|line| !(is_replaced && line.contains(VARIABLE)));
+    let drop_ins = Vec::from_iter(in_effect).join("\n");
+    [text(&root.join(KUBEADMS_FLAGS)), drop_ins, users].join("\n")
 }
 
 fn kubelet_patches(config: &Config, root: &Root) -> Option<Vec<serde_json::Value>> {
