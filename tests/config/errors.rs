@@ -167,6 +167,7 @@ fn doubtful_settings_load_with_a_warning() {
         ("kubeadm: {patchesDirectory: patches}", "3:29", "can't send it", "absolute"),
         ("kubeadm: {extraArgs: {apiServer: {audit-policy-file: /p}}}", "3:54", "will not start", "extraVolumes"),
         ("kubeadm: {extraVolumes: {apiServer: [{name: k8s-certs, hostPath: /a}]}}", "3:45", "kubeadm's own", "another name"),
+        ("kubeadm: {extraVolumes: {apiServer: [{name: a, hostPath: /etc/ssl/certs}]}}", "3:58", "will not start", "mountPath"),
         ("vrrp: {password: a}", "3:18", "sends no password", "remove"),
         ("vrrp: {version: 2, password: 123456789}", "3:30", "first 8 bytes", "shorten"),
         ("vrrp: {preemptDelay: 1s}", "3:22", "no effect", "preempt: true"),

@@ -7,8 +7,11 @@ use crate::config::{Config, Fault, Volume};
 
 /// kubeadm drops its own volume for one of the same name.
 const KUBEADMS_NAMES: [&str; 2] = ["k8s-certs", "kubeconfig"];
-/// What kubeadm mounts in every apiserver.
-const KUBEADMS_PATHS: [&str; 2] = ["/etc/kubernetes/pki", "/etc/ssl/certs"];
+/// What kubeadm mounts in every apiserver and controller manager, by name and path.
+const KUBEADMS_MOUNTS: [(&str, &str); 2] = [
+    ("k8s-certs", "/etc/kubernetes/pki"),
+    ("ca-certs", "/etc/ssl/certs"),
+];
 
 pub(super) fn mounts(config: &Config, faults: &mut Vec<Fault>) {
     for (component, volumes) in config.kubeadm.extra_volumes.by_component() {
@@ -18,6 +21,8 @@ pub(super) fn mounts(config: &Config, faults: &mut Vec<Fault>) {
             faults.extend(place(path(index, "hostPath"), &volume.host_path));
             let mount_path = volume.mount_path.as_ref();
             faults.extend(mount_path.and_then(|it| place(path(index, "mountPath"), it)));
+            let key = mount_path.map_or("hostPath", |_| "mountPath");
+            faults.extend(clash(path(index, key), volume).filter(|_| component != "scheduler"));
         }
         for index in repeats(volumes.iter().map(|volume| &volume.name)) {
             let cause = format!("two volumes are named {}", volumes[index].name);
@@ -45,6 +50,16 @@ fn name(path: String, name: &str) -> Option<Fault> {
         let cause = format!("this replaces kubeadm's own volume {name}, which the pod needs");
         Fault::warning(path, cause, "choose another name")
     })
+}
+
+/// kubeadm keeps both mounts, and the kubelet refuses a pod that has two at one path.
+fn clash(path: String, volume: &Volume) -> Option<Fault> {
+    let (_, taken) = KUBEADMS_MOUNTS
+        .iter()
+        .find(|(name, taken)| volume.mount_path() == *taken && volume.name != *name)?;
+    let cause = format!("kubeadm mounts {taken} itself, so the pod will not start");
+    let fix = "remove this volume, or give it another `mountPath`";
+    Some(Fault::warning(path, cause, fix))
 }
 
 /// Container runtimes part the fields of a mount with colons.
@@ -83,7 +98,7 @@ pub(super) fn audit_files(config: &Config, faults: &mut Vec<Fault>) {
             Some(_) => {}
             // A patch may mount it.
             None if kubeadm.patches_directory.is_some() => {}
-            None if KUBEADMS_PATHS.iter().any(|it| file.starts_with(it)) => {}
+            None if KUBEADMS_MOUNTS.iter().any(|(_, it)| file.starts_with(it)) => {}
             None => {
                 let cause = format!("no volume holds this file, so {effect}");
                 let fix = "mount it in `kubeadm.extraVolumes.apiServer`";
