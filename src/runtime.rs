@@ -2,6 +2,7 @@
 
 use std::sync::mpsc;
 use std::thread::{self, JoinHandle};
+use std::time::Instant;
 
 use anyhow::Context;
 use tokio::runtime::{Builder, Runtime};
@@ -48,4 +49,12 @@ pub fn aside<T: Send + 'static>(
     let thread = thread::Builder::new().name(name.to_owned());
     let _ = thread.spawn(move || drop(result.send(work())));
     receiver
+}
+
+/// Without a deadline it never resolves.
+pub async fn reach(deadline: Option<Instant>) {
+    match deadline {
+        Some(deadline) => tokio::time::sleep_until(deadline.into()).await,
+        None => std::future::pending().await,
+    }
 }

@@ -1,56 +1,14 @@
-//! The ports on the VIP besides the API's.
+//! What each of the `extraPorts` means, with its defaults filled in.
 
 use std::collections::HashSet;
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
-use super::{Backend, Balance, CheckKind, Config, Endpoint, HealthCheck, Host, Sticky, Timeouts};
+use super::{
+    Backend, Balance, CheckKind, Config, Endpoint, ExtraPort, HealthCheck, Host, ProxyProtocol,
+    Service, Sticky,
+};
 
 /// What commands call the port in `port`.
 pub const API_PORT_NAME: &str = "api";
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, rename_all = "camelCase")]
-pub struct ExtraPort {
-    /// The name in commands and metrics.
-    pub name: String,
-    /// The port that clients connect to.
-    #[schemars(range(min = 1))]
-    pub port: u16,
-    /// An address with no port means this port. Absent: the hosts of the API's backends.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = 256))]
-    pub backends: Vec<Backend>,
-    /// Absent: round-robin.
-    pub balance: Option<Balance>,
-    /// Absent: not sticky.
-    pub sticky: Option<Sticky>,
-    /// Its `kind` is tcp unless it says otherwise, or http if it has a `path`.
-    pub health_check: Option<HealthCheck>,
-    /// Absent: the defaults, whatever the API has.
-    pub timeouts: Option<Timeouts>,
-    /// The most connections relayed at once on this port. Absent: as many as for the API.
-    #[schemars(range(min = 1, max = 10_000_000))]
-    pub max_connections: Option<u32>,
-    /// Tells the backend the client's address, in a header before the client's first byte.
-    pub proxy_protocol: Option<ProxyProtocol>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum ProxyProtocol {
-    V1,
-    V2,
-}
-
-/// What is behind a port. No file sets it: [`Config::for_port`] does.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Service {
-    #[default]
-    Api,
-    Other(Option<ProxyProtocol>),
-}
 
 impl Service {
     pub fn proxy_protocol(self) -> Option<ProxyProtocol> {

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::values::{
     Address, Endpoint, IdleTimeout, ListenAddress, OneOrMany, Period, Secret, Vip,
 };
-use super::{ExtraPort, Kubeadm, Nodes, Service};
+use super::{Kubeadm, Nodes};
 use crate::model::Forwarding;
 
 /// A peer's handshake can be tested against guesses offline, so a secret must be long.
@@ -303,6 +303,48 @@ impl Default for Rebalance {
             rate: 10,
         }
     }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct ExtraPort {
+    /// The name in commands and metrics.
+    pub name: String,
+    /// The port that clients connect to.
+    #[schemars(range(min = 1))]
+    pub port: u16,
+    /// An address with no port means this port. Absent: the hosts of the API's backends.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 256))]
+    pub backends: Vec<Backend>,
+    /// Absent: round-robin.
+    pub balance: Option<Balance>,
+    /// Absent: not sticky.
+    pub sticky: Option<Sticky>,
+    /// Its `kind` is tcp unless it says otherwise, or http if it has a `path`.
+    pub health_check: Option<HealthCheck>,
+    /// Absent: the defaults, whatever the API has.
+    pub timeouts: Option<Timeouts>,
+    /// The most connections relayed at once on this port. Absent: as many as for the API.
+    #[schemars(range(min = 1, max = 10_000_000))]
+    pub max_connections: Option<u32>,
+    /// Tells the backend the client's address, in a header before the client's first byte.
+    pub proxy_protocol: Option<ProxyProtocol>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum ProxyProtocol {
+    V1,
+    V2,
+}
+
+/// What is behind a port. No file sets it: [`Config::for_port`] does.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Service {
+    #[default]
+    Api,
+    Other(Option<ProxyProtocol>),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

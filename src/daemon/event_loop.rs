@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use tokio::sync::mpsc;
-use tokio::time::{MissedTickBehavior, interval, sleep_until};
+use tokio::time::{MissedTickBehavior, interval};
 use tracing::{info, warn};
 
 use super::config_drift;
@@ -19,6 +19,7 @@ use crate::logging;
 use crate::model::{Request, Role};
 use crate::peers::{self, Message};
 use crate::pool::HEARTBEAT;
+use crate::runtime::reach;
 use crate::vip::{Notice, Standing};
 
 pub(super) struct Inputs {
@@ -26,14 +27,6 @@ pub(super) struct Inputs {
     pub requests: mpsc::Receiver<Request>,
     pub notices: mpsc::UnboundedReceiver<Notice>,
     pub peer_events: mpsc::Receiver<peers::Event>,
-}
-
-/// Without a deadline it never resolves.
-pub(super) async fn reach(deadline: Option<Instant>) {
-    match deadline {
-        Some(deadline) => sleep_until(deadline.into()).await,
-        None => std::future::pending().await,
-    }
 }
 
 impl Daemon {

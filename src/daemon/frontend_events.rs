@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 use futures_util::future::select_all;
 use tokio::sync::{mpsc, watch};
 
-use super::event_loop::reach;
 use super::frontend::{Extra, Frontend};
 use super::state::Daemon;
 use crate::datapath::direct::{self, Outgoing};
@@ -15,6 +14,7 @@ use crate::logging::about_port;
 use crate::model::{BackendView, Capacity, Role};
 use crate::peers::Message;
 use crate::pool::Pool;
+use crate::runtime::reach;
 
 /// New connections reach the peers in batches this far apart.
 const REPLICATION_INTERVAL: Duration = Duration::from_millis(20);

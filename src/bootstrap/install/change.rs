@@ -5,7 +5,6 @@ use std::process::{Command, Stdio};
 
 use super::config_files::{relocated, unreadable_files};
 use super::node::{self, ARCHIVE, BINARY, CRIO_DROP_IN, MANIFEST, PACKAGED_BINARY};
-use super::rollout::Rollout;
 use super::runtime::Runtime;
 use super::staging::{DesiredFile, Staged, Undo, sweep_beside};
 use super::{Action, InstallOptions, Outcome};
@@ -123,7 +122,16 @@ impl Change {
         (self.files.iter()).any(|file| self.config_paths.contains(&file.path))
     }
 
-    pub fn apply(mut self, rollout: Option<Rollout>) -> anyhow::Result<Outcome> {
+    /// Waits for nothing.
+    pub fn apply(self) -> anyhow::Result<Outcome> {
+        self.apply_by(|files| Undo::commit(files).map(|_| Vec::new()))
+    }
+
+    /// `commit` puts the staged files in place, and returns warnings.
+    pub fn apply_by(
+        mut self,
+        commit: impl FnOnce(Vec<Staged>) -> anyhow::Result<Vec<String>>,
+    ) -> anyhow::Result<Outcome> {
         if self.outcome.dry_run {
             return Ok(self.outcome);
         }
@@ -133,10 +141,7 @@ impl Change {
         let former = node::installed_image(&self.root);
         let staged = self.files.iter().map(DesiredFile::stage);
         let staged = staged.collect::<anyhow::Result<Vec<_>>>()?;
-        let replaced = self.load_image(&staged).and_then(|()| match rollout {
-            Some(rollout) => rollout.replace(staged),
-            None => Undo::commit(staged).map(|_| Vec::new()),
-        });
+        let replaced = self.load_image(&staged).and_then(|()| commit(staged));
         let current = node::installed_image(&self.root);
         let pinned = [former.as_ref(), self.is_own_image.then_some(&self.image)];
         for unused in pinned

@@ -18,6 +18,9 @@ pub(super) fn config_serves(
     if let Some(problem) = unreadable.first() {
         bail!("{problem}");
     }
+    for check in wanted.health_checks() {
+        Prober::new(check)?;
+    }
     let prober = Prober::new(&wanted.health_check)?;
     let is_served = (running.status.backends.iter()).any(|one| one.health == Health::Ready);
     if !is_served {

@@ -52,7 +52,7 @@ pub struct InstallOptions<'a> {
 pub fn install(loaded: &Config, options: &InstallOptions) -> anyhow::Result<Outcome> {
     if !options.root.is_host() {
         let change = Change::plan(loaded, options)?;
-        return change.apply(None);
+        return change.apply();
     }
     let _lock = (!options.dry_run).then(node::lock).transpose()?;
     let found = Found::look(loaded);
@@ -71,26 +71,26 @@ pub fn install(loaded: &Config, options: &InstallOptions) -> anyhow::Result<Outc
         }
     };
     let Some((running, limit)) = running else {
-        return change.apply(None);
+        return change.apply();
     };
     let loaded = &running.with_members(loaded, options.node)?;
-    let rollout = Rollout::of(&change, loaded, *running, limit);
-    if let Some(rollout) = &rollout {
-        if let Some(address) = rollout.abandoned_address() {
-            bail!(
-                "clients dial {address}, and this config would stop serving it; correct `vip` or \
-                 `port`, or pass --no-wait on each node to move the cluster's address"
-            );
-        }
-        checks::config_serves(loaded, &change.unreadable, &rollout.running)?;
-        ensure!(
-            !rollout.restarts() || node::kubelet_runs(),
-            "the kubelet is not running, so nothing would replace the pod; start it, or pass \
-             --no-wait to write the files anyway"
+    let Some(rollout) = Rollout::of(&change, loaded, *running, limit) else {
+        return change.apply();
+    };
+    if let Some(address) = rollout.abandoned_address() {
+        bail!(
+            "clients dial {address}, and this config would stop serving it; correct `vip` or \
+             `port`, or pass --no-wait on each node to move the cluster's address"
         );
-        if rollout.restarts() && !change.restarts() {
-            change.outcome.record("the running daemon", Action::Update);
-        }
     }
-    change.apply(rollout)
+    checks::config_serves(loaded, &change.unreadable, &rollout.running)?;
+    ensure!(
+        !rollout.restarts() || node::kubelet_runs(),
+        "the kubelet is not running, so nothing would replace the pod; start it, or pass \
+         --no-wait to write the files anyway"
+    );
+    if rollout.restarts() && !change.restarts() {
+        change.outcome.record("the running daemon", Action::Update);
+    }
+    change.apply_by(|files| rollout.replace(files))
 }

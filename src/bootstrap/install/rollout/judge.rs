@@ -65,6 +65,8 @@ pub struct Goal {
     /// It runs the whole of the file.
     pub takes_config: bool,
     pub peers: Vec<String>,
+    /// Those of the `extraPorts` that could not be opened before either.
+    closed_ports: Vec<u16>,
     backend: bool,
     election: bool,
 }
@@ -73,6 +75,7 @@ impl Goal {
     pub fn of_reload(before: &Status) -> Self {
         Self {
             takes_config: true,
+            closed_ports: closed_ports(before).map(|(port, _)| port).collect(),
             backend: has_backend(before),
             ..Self::default()
         }
@@ -83,6 +86,7 @@ impl Goal {
         let connected = before.peers.iter().filter(|peer| peer.view.is_some());
         Self {
             peers: connected.map(|peer| peer.name.clone()).collect(),
+            closed_ports: closed_ports(before).map(|(port, _)| port).collect(),
             backend: has_backend(before),
             election: election_lack(before).is_none(),
             ..Self::default()
@@ -104,6 +108,10 @@ impl Goal {
             Some("the daemon's relay or election is stuck".into())
         } else if let Some(lack) = election_lack(status).filter(|_| self.election) {
             Some(lack)
+        } else if let Some((port, cause)) =
+            closed_ports(status).find(|it| !self.closed_ports.contains(&it.0))
+        {
+            Some(format!("the daemon can't serve port {port}: {cause}"))
         } else if self.backend && !has_backend(status) {
             Some("the daemon has no ready backend".into())
         } else {
@@ -118,6 +126,10 @@ impl Goal {
         let names = self.peers.iter().map(String::as_str);
         names.filter(|name| !sees(name)).collect()
     }
+}
+
+fn closed_ports(status: &Status) -> impl Iterator<Item = (u16, &String)> {
+    (status.ports.iter()).filter_map(|it| Some((it.port, it.error.as_ref()?)))
 }
 
 fn has_backend(status: &Status) -> bool {
@@ -141,7 +153,7 @@ fn election_lack(status: &Status) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Channel, NodeView, PeerStatus};
+    use crate::model::{Channel, NodeView, PeerStatus, PortStatus};
 
     /// cp2's status, from its own queue and that of its one peer.
     fn status(own: &[(&str, u64)], peers: Option<&[(&str, u64)]>) -> Status {
@@ -178,6 +190,23 @@ mod tests {
         ] {
             assert_eq!(is_next(&status(&own, Some(peers))), expected, "{peers:?}");
         }
+    }
+
+    #[test]
+    fn a_port_that_a_change_cannot_open_fails_it_unless_it_was_closed_before() {
+        let before = Status {
+            live: true,
+            ..Status::default()
+        };
+        let mut after = before.clone();
+        after.ports.push(PortStatus {
+            port: 80,
+            error: Some("in use".into()),
+            ..PortStatus::default()
+        });
+        let lack = Goal::of_reload(&before).lack(&after);
+        assert_eq!(lack.unwrap(), "the daemon can't serve port 80: in use");
+        assert_eq!(Goal::like(&after).lack(&after), None);
     }
 
     #[test]
