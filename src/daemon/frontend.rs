@@ -7,8 +7,7 @@ use std::time::Instant;
 
 use tokio::sync::{mpsc, watch};
 
-use super::frontend_events::Sources;
-use super::ingress;
+use super::frontend_sources::Sources;
 use super::pool_clock::PoolClock;
 use super::replication::Replication;
 use super::troubles::Troubles;
@@ -95,7 +94,7 @@ impl Frontend {
 
     /// Puts in its nftables tables.
     pub fn attach(&mut self) -> anyhow::Result<()> {
-        self.tproxy = ingress::intercept(&self.config(), &self.transparent)?;
+        self.tproxy = intercept(&self.config(), &self.transparent)?;
         let make_way = self.tproxy.as_ref().map(TproxyTable::making_way);
         (self.direct).start(|| make_way.into_iter().for_each(|make_way| make_way()));
         Ok(())
@@ -228,6 +227,15 @@ impl Frontend {
     fn paths(&self) -> [&dyn DataPath; 2] {
         [&self.relay, &self.direct]
     }
+}
+
+/// Puts in the table that steers to the transparent `listeners`, if there are any.
+pub(super) fn intercept(
+    config: &Config,
+    listeners: &[SocketAddr],
+) -> anyhow::Result<Option<TproxyTable>> {
+    let start = || TproxyTable::start(&config.vip_addresses(), config.port, listeners);
+    (!listeners.is_empty()).then(start).transpose()
 }
 
 /// The backends' addresses that lead back to our own listeners.

@@ -1,82 +1,15 @@
-//! What a frontend has to tell, and what the daemon does with it and with the peers' news for it.
+//! What the daemon does with a frontend's events, and with the peers' news for it.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use futures_util::future::select_all;
-use tokio::sync::{mpsc, watch};
 
 use super::frontend::{Extra, Frontend};
+use super::frontend_sources::Event;
 use super::state::Daemon;
-use crate::datapath::direct::{self, Outgoing};
 use crate::logging::about_port;
-use crate::model::{BackendView, Capacity, Role};
+use crate::model::Role;
 use crate::peers::Message;
-use crate::pool::Pool;
-use crate::runtime::reach;
-
-/// New connections reach the peers in batches this far apart.
-const REPLICATION_INTERVAL: Duration = Duration::from_millis(20);
-
-pub(super) enum Event {
-    PoolChanged,
-    ViewChanged,
-    PathChanged,
-    StickEntriesMoved,
-    ForPeers(Outgoing),
-    ReplicationDue,
-}
-
-pub(super) struct Sources {
-    pool: Arc<Pool>,
-    changes: watch::Receiver<()>,
-    backends: watch::Receiver<BTreeMap<String, BackendView>>,
-    capacity: watch::Receiver<Option<Capacity>>,
-    direct: watch::Receiver<direct::State>,
-    direct_messages: mpsc::UnboundedReceiver<Outgoing>,
-    next_replication: Option<Instant>,
-}
-
-impl Sources {
-    pub fn new(
-        pool: Arc<Pool>,
-        direct: watch::Receiver<direct::State>,
-        direct_messages: mpsc::UnboundedReceiver<Outgoing>,
-    ) -> Self {
-        Self {
-            changes: pool.changes(),
-            backends: pool.backends(),
-            capacity: pool.capacity(),
-            pool,
-            direct,
-            direct_messages,
-            next_replication: None,
-        }
-    }
-
-    /// It can be cancelled and called again.
-    async fn next(&mut self) -> Event {
-        loop {
-            return tokio::select! {
-                _ = self.changes.changed() => Event::PoolChanged,
-                _ = self.backends.changed() => Event::ViewChanged,
-                _ = self.capacity.changed() => Event::ViewChanged,
-                _ = self.direct.changed() => Event::PathChanged,
-                () = self.pool.stick_entries_moved() => Event::StickEntriesMoved,
-                Some(outgoing) = self.direct_messages.recv() => Event::ForPeers(outgoing),
-                () = self.pool.journal.wait(), if self.next_replication.is_none() => {
-                    self.next_replication = Some(Instant::now() + REPLICATION_INTERVAL);
-                    continue;
-                }
-                () = reach(self.next_replication) => {
-                    self.next_replication = None;
-                    Event::ReplicationDue
-                }
-            };
-        }
-    }
-}
 
 /// The API's comes first, if several have one.
 pub(super) async fn next_of(api: &mut Frontend, others: &mut [Frontend]) -> (Extra, Event) {

@@ -1,9 +1,8 @@
 //! Whether the relay binds its port or intercepts it, which a reload of `backends` may change.
 
-use std::net::SocketAddr;
-
 use tracing::{info, warn};
 
+use super::frontend::intercept;
 use super::state::Daemon;
 use crate::config::{Config, Identity};
 use crate::datapath::relay::{Ingress, Listeners, TproxyTable};
@@ -24,15 +23,6 @@ pub(super) fn wanted(config: &Config, identity: &Identity) -> net::Result<Ingres
         true => Ingress::Transparent,
         false => Ingress::Port,
     })
-}
-
-/// Puts in the table that steers to the transparent `listeners`, if there are any.
-pub(super) fn intercept(
-    config: &Config,
-    listeners: &[SocketAddr],
-) -> anyhow::Result<Option<TproxyTable>> {
-    let start = || TproxyTable::start(&config.vip_addresses(), config.port, listeners);
-    (!listeners.is_empty()).then(start).transpose()
 }
 
 impl Daemon {

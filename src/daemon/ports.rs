@@ -1,93 +1,20 @@
 //! Opens, changes and closes the `extraPorts`. One that can't be opened stops nothing else.
 
-use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tokio::sync::oneshot;
 use tracing::{info, warn};
 
-use super::frontend::{Extra, Frontend};
+use super::frontend::Frontend;
 use super::ingress;
 use super::state::Daemon;
 use crate::config::Config;
-use crate::datapath::ClientResetter;
 use crate::datapath::relay::Listeners;
 use crate::health::Prober;
 use crate::logging::{about_port, inheriting};
-use crate::model::{PortStatus, PortView, Role};
-use crate::sync::lock;
+use crate::model::Role;
 
 const RETRY: Duration = Duration::from_secs(5);
-
-#[derive(Default)]
-pub(super) struct Ports {
-    pub open: Vec<Frontend>,
-    /// Why each of the others is not.
-    failures: BTreeMap<u16, String>,
-    next_try: Option<Instant>,
-    pub resetters: Resetters,
-}
-
-/// Of every frontend, for the election's thread.
-#[derive(Default, Clone)]
-pub(super) struct Resetters(Arc<Mutex<BTreeMap<Extra, [ClientResetter; 2]>>>);
-
-impl Resetters {
-    pub fn add(&self, frontend: &Frontend) {
-        lock(&self.0).insert(frontend.extra, frontend.client_resetters());
-    }
-
-    /// The receiver resolves once every path has reset the clients that would hang without the VIP.
-    pub fn before_release(&self) -> Box<dyn Fn() -> oneshot::Receiver<()> + Send> {
-        let all = self.0.clone();
-        Box::new(move || {
-            let (guard, released) = oneshot::channel();
-            let guard = Arc::new(guard);
-            (lock(&all).values().flatten()).for_each(|reset| reset(guard.clone()));
-            released
-        })
-    }
-}
-
-impl Ports {
-    pub fn is_retry_due(&self, now: Instant) -> bool {
-        self.next_try.is_some_and(|due| now >= due)
-    }
-
-    pub fn statuses(&self, config: &Config) -> Vec<PortStatus> {
-        let statuses = config.extra_ports.iter().map(|extra| {
-            let closed = PortStatus {
-                name: extra.name.clone(),
-                port: extra.port,
-                error: self.failures.get(&extra.port).cloned(),
-                ..PortStatus::default()
-            };
-            match self.open.iter().find(|it| it.extra == Some(extra.port)) {
-                Some(frontend) => PortStatus {
-                    forwarding: frontend.direct.status(),
-                    frontend: frontend.status(),
-                    backends: frontend.pool.backend_statuses(Instant::now()),
-                    alarms: frontend.alarms(),
-                    ..closed
-                },
-                None => closed,
-            }
-        });
-        statuses.collect()
-    }
-
-    pub fn views(&self) -> BTreeMap<u16, PortView> {
-        let view = |frontend: &Frontend| {
-            let view = PortView {
-                backends: frontend.pool.backends().borrow().clone(),
-                direct: frontend.direct.state().borrow().view.clone(),
-            };
-            Some((frontend.extra?, view))
-        };
-        self.open.iter().filter_map(view).collect()
-    }
-}
 
 impl Daemon {
     /// Makes the open ports those of the running config. A port goes by its number.
@@ -96,7 +23,7 @@ impl Daemon {
         let numbers = Vec::from_iter(config.extra_ports.iter().map(|extra| extra.port));
         let is_gone = |it: &mut Frontend| it.extra.is_some_and(|port| !numbers.contains(&port));
         for frontend in self.ports.open.extract_if(.., is_gone) {
-            lock(&self.ports.resetters.0).remove(&frontend.extra);
+            self.ports.resetters.remove(&frontend);
             about_port(frontend.extra, || {
                 frontend.close();
                 info!("closed, since it has left the config");

@@ -14,7 +14,7 @@ use super::channel::PeerChannel;
 use super::frontend::{Extra, Frontend};
 use super::members::Members;
 use super::notify::Notifier;
-use super::ports::Ports;
+use super::open_ports::Ports;
 use super::records::Records;
 use super::reload::Reloader;
 use super::state_file::StateFile;

@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
-use super::{AdminState, Capacity, DirectView, Health, Impairment, PortView, Reachability};
+use super::{AdminState, Capacity, DirectView, Health, Impairment, Reachability};
 
 /// An Ethernet address.
 pub type Mac = [u8; 6];
@@ -93,6 +93,15 @@ pub struct NodeView {
     /// The `extraPorts` that it serves.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub ports: BTreeMap<u16, PortView>,
+}
+
+/// One of the `extraPorts`.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PortView {
+    pub backends: BTreeMap<String, BackendView>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub direct: Option<DirectView>,
 }
 
 impl NodeView {

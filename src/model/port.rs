@@ -1,34 +1,6 @@
-//! One of the `extraPorts`, as operators and peers see it.
+//! Looks at one of the `extraPorts` as if it were the only port.
 
-use std::collections::BTreeMap;
-
-use serde::{Deserialize, Serialize};
-
-use super::{
-    Alarm, BackendStatus, BackendView, DirectView, ForwardingStatus, FrontendStatus, PeerStatus,
-    Status,
-};
-
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct PortStatus {
-    pub name: String,
-    pub port: u16,
-    /// Why this node does not serve it, and the fix. It keeps trying.
-    pub error: Option<String>,
-    pub forwarding: ForwardingStatus,
-    pub frontend: FrontendStatus,
-    pub backends: Vec<BackendStatus>,
-    pub alarms: Vec<Alarm>,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct PortView {
-    pub backends: BTreeMap<String, BackendView>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub direct: Option<DirectView>,
-}
+use super::{BackendStatus, PeerStatus, PortStatus, Status};
 
 impl PeerStatus {
     /// As if `port` were its only one. If it does not serve that, it has no backend.

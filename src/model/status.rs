@@ -5,10 +5,7 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{
-    BackendStatus, ForwardingStatus, FrontendStatus, NodeView, PortStatus, Reachability, Role,
-    Turns,
-};
+use super::{BackendStatus, ForwardingStatus, FrontendStatus, NodeView, Reachability, Role, Turns};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -100,6 +97,20 @@ pub struct ReloadStatus {
     /// Settings that changed on disk and take effect only after a restart.
     pub needs_restart: Vec<String>,
     pub reloads: u64,
+}
+
+/// One of the `extraPorts`.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PortStatus {
+    pub name: String,
+    pub port: u16,
+    /// Why this node does not serve it, and the fix. It keeps trying.
+    pub error: Option<String>,
+    pub forwarding: ForwardingStatus,
+    pub frontend: FrontendStatus,
+    pub backends: Vec<BackendStatus>,
+    pub alarms: Vec<Alarm>,
 }
 
 /// An address whose calls were turned away.
