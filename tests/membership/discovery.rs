@@ -3,7 +3,8 @@
 use std::time::Instant;
 
 use kubeha_lb::model::AlarmKind;
-use lab::{Cluster, Node, eventually};
+use kubeha_lb::stored::StateDirectory;
+use lab::{Cluster, Node, eventually, wait_for};
 
 use super::support::*;
 use crate::failover::support::{
@@ -130,4 +131,39 @@ fn a_cluster_changes_from_a_list_to_auto_one_node_at_a_time() {
         all_meet(&cluster);
     }
     cluster.nodes.iter().for_each(becomes_healthy);
+}
+
+#[test]
+fn a_reload_keeps_the_members_and_gives_them_a_new_port() {
+    let mut cluster = start(Cluster::builder(1));
+    cluster.nodes[0].configure("extraPorts: [{name: supervisor, port: 9345}]");
+    let has_backends = |node: &Node, expected: &[&str]| {
+        eventually("the port has the members as backends", || {
+            let backends = node
+                .status()
+                .ports
+                .into_iter()
+                .flat_map(|port| port.backends);
+            backends.map(|it| it.address).eq(expected.iter().copied())
+        });
+    };
+    has_backends(&cluster.nodes[0], &["192.0.2.11:9345"]);
+
+    let joiner = new_host(&cluster, "cp2", 12);
+    joiner.start();
+    cluster.nodes.push(joiner);
+    all_meet(&cluster);
+    let first = &cluster.nodes[0];
+    has_backends(first, &["192.0.2.11:9345", "192.0.2.12:9345"]);
+
+    first.configure("retries: 5");
+    let message = wait_for_alarm(&cluster.nodes[1], AlarmKind::ConfigDiffers);
+    assert!(message.contains("other values for `retries`;"), "{message}");
+    have_members(&[first], &["cp1", "cp2"]);
+    // What is kept for the next start must be the file, or it would freeze today's members.
+    let state = StateDirectory::of(&first.host.state_directory(), &first.config_path());
+    let kept = wait_for("the config is kept", || {
+        state.last_good().filter(|it| it.config.retries == 5)
+    });
+    assert!(kept.config.nodes.is_auto() && kept.config.backends.is_empty());
 }

@@ -14,31 +14,23 @@ fn has_backends(master: &Master, names: &[&str]) {
 }
 
 #[test]
-fn members_take_turns_and_are_forgotten_as_they_are_uninstalled() {
-    let site = Site::start_with_auto(3, SECRET);
+fn members_take_turns_and_the_last_has_nobody_to_wait_for() {
+    let site = Site::start_with_auto(2, SECRET);
     assert_eq!(roll_out(&site, SECRET), 1);
-    let [cp1, cp2, cp3] = &site.masters[..] else {
+    let [cp1, cp2] = &site.masters[..] else {
         unreachable!()
     };
 
-    let foreseen = cp3.sh("kubeha-lb uninstall --dry-run");
+    let foreseen = cp2.sh("kubeha-lb uninstall --dry-run");
     assert!(
-        foreseen.contains("would remove cp3 from the members"),
+        foreseen.contains("would remove cp2 from the members"),
         "{foreseen}"
     );
-    has_backends(cp1, &["cp1", "cp2", "cp3"]);
-    let done = cp3.sh("kubeha-lb uninstall");
-    assert!(done.contains("removed cp3 from the members"), "{done}");
     has_backends(cp1, &["cp1", "cp2"]);
-    has_backends(cp2, &["cp1", "cp2"]);
-
-    // As `kubeadm reset` leaves it: the daemon has ended before the command begins.
-    cp2.sh("rm /etc/kubernetes/manifests/kubeha-lb.yaml");
-    eventually("the daemon ends", || cp2.try_status().is_none());
-    cp2.sh("kubeha-lb uninstall");
+    let done = cp2.sh("kubeha-lb uninstall");
+    assert!(done.contains("removed cp2 from the members"), "{done}");
     has_backends(cp1, &["cp1"]);
 
-    // The last one has nobody to wait for.
     let output = cp1.try_sh(&site.install(&format!("{SECRET}threads: 2")));
     assert!(
         output.succeeded() && output.stderr.contains("no other node stands in"),
@@ -47,9 +39,9 @@ fn members_take_turns_and_are_forgotten_as_they_are_uninstalled() {
 }
 
 #[test]
-fn an_uninstall_that_reaches_no_member_says_how_to_finish() {
-    let site = Site::start_with_auto(2, SECRET);
-    let [cp1, cp2] = &site.masters[..] else {
+fn an_uninstall_needs_no_daemon_of_its_own_and_says_if_it_reaches_no_member() {
+    let site = Site::start_with_auto(3, SECRET);
+    let [cp1, cp2, cp3] = &site.masters[..] else {
         unreachable!()
     };
     cp1.host.nft(
@@ -57,6 +49,13 @@ fn an_uninstall_that_reaches_no_member_says_how_to_finish() {
          add chain inet firewall input { type filter hook input priority 0; }
          add rule inet firewall input tcp dport 8405 tcp flags syn reject with tcp reset",
     );
+
+    // As after `kubeadm reset`. It can reach only cp2, which tells cp1.
+    cp3.sh("rm /etc/kubernetes/manifests/kubeha-lb.yaml");
+    eventually("the daemon ends", || cp3.try_status().is_none());
+    cp3.sh("kubeha-lb uninstall");
+    has_backends(cp1, &["cp1", "cp2"]);
+
     let output = cp2.try_sh("kubeha-lb uninstall");
     assert!(
         output.succeeded() && output.stderr.contains("`kubeha-lb forget cp2`"),
