@@ -10,7 +10,7 @@ use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use super::{CheckResult, Verdict};
-use crate::config::Endpoint;
+use crate::config::{Endpoint, Service};
 
 /// The limit on a reply's head, and on its body. A verbose /readyz has under 2 KiB.
 pub const MAX_REPLY_BYTES: usize = 64 << 10;
@@ -20,8 +20,10 @@ pub(super) async fn ask(
     stream: impl AsyncRead + AsyncWrite + Unpin,
     endpoint: &Endpoint,
     path: &str,
+    service: Service,
 ) -> CheckResult {
-    match get(stream, endpoint, path).await {
+    // Another service's page may be of any length, or endless, and is never quoted.
+    match get(stream, endpoint, path, service == Service::Api).await {
         Ok((status, body)) => interpret(path, status, &body),
         Err(error) => CheckResult::bad_answer(
             "L7RSP",
@@ -34,6 +36,7 @@ async fn get(
     stream: impl AsyncRead + AsyncWrite + Unpin,
     endpoint: &Endpoint,
     path: &str,
+    wants_body: bool,
 ) -> anyhow::Result<(StatusCode, Vec<u8>)> {
     let request = Request::get(path)
         .header(header::HOST, endpoint.to_string())
@@ -51,7 +54,7 @@ async fn get(
         let (head, mut frames) = sender.send_request(request).await?.into_parts();
         let mut body = Vec::new();
         // The status is what counts, so a body that ends badly is only a shorter quote.
-        while let Some(Ok(frame)) = frames.frame().await {
+        while wants_body && let Some(Ok(frame)) = frames.frame().await {
             body.extend(frame.into_data().unwrap_or_default());
             if body.len() > MAX_REPLY_BYTES {
                 bail!("it is over the limit of {} KiB", MAX_REPLY_BYTES >> 10);

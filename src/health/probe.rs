@@ -167,7 +167,8 @@ impl Prober {
         path: &str,
         deadline: Instant,
     ) -> CheckResult {
-        let answer = timeout_at(deadline, http::ask(stream, endpoint, path)).await;
+        let asked = http::ask(stream, endpoint, path, self.settings.service);
+        let answer = timeout_at(deadline, asked).await;
         answer.unwrap_or_else(|_| {
             let limit = self.settings.timeout;
             let suspect = match self.settings.service {

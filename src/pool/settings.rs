@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::config::{Backend, Balance, Config, Rebalance, Sticky};
+use crate::config::{Backend, Balance, Config, Rebalance, Service, Sticky};
 
 #[derive(Debug, Clone)]
 pub struct Settings {
@@ -13,6 +13,8 @@ pub struct Settings {
     pub rebalance: Rebalance,
     pub drain_timeout: Duration,
     pub max_connections: u32,
+    /// An apiserver neither resets a client nor outwaits its close. Other servers do both.
+    pub judges_outcomes: bool,
 }
 
 impl Settings {
@@ -26,6 +28,7 @@ impl Settings {
             rebalance: config.rebalance.clone(),
             drain_timeout: config.timeouts.drain.0,
             max_connections: config.max_connections,
+            judges_outcomes: config.service == Service::Api,
         }
     }
 }

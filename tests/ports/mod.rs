@@ -1,6 +1,7 @@
 //! `extraPorts`. The stand-in apiserver serves as any backend that speaks TLS.
 
 mod operating;
+mod plain_servers;
 mod proxy_protocol;
 mod serving;
 

@@ -11,7 +11,7 @@ use super::counters::Counters;
 use super::ending::Ending;
 use super::settings::Settings;
 use super::side::Side;
-use crate::config::ProxyProtocol;
+use crate::config::{ProxyProtocol, Service};
 use crate::datapath::access_log::{self, Served};
 use crate::model::{ClientConnection, WITNESS_PORTS};
 use crate::net::proxy_protocol;
@@ -61,7 +61,8 @@ impl ClientSocket {
         now: Instant,
     ) -> Self {
         let address = canonical(address);
-        let is_witness = WITNESS_PORTS.contains(&address.port())
+        let is_witness = settings.service == Service::Api
+            && WITNESS_PORTS.contains(&address.port())
             && (settings.nodes.is_empty() || settings.nodes.contains(&address.ip()))
             && counters.witnesses.load(Relaxed) < MAX_WITNESSES;
         let mut client = Self {

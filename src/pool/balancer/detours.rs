@@ -148,6 +148,9 @@ impl Balancer {
     }
 
     pub fn failed(&mut self, client: IpAddr, backend: BackendId, failure: Failure, now: Instant) {
+        if !self.judges_outcomes {
+            return;
+        }
         // The checks already explain the failures of one that is not ready.
         let is_ready = |index: &usize| self.members[*index].health() == Health::Ready;
         let Some(index) = self.index_of(backend).filter(is_ready) else {

@@ -53,6 +53,7 @@ pub struct Balancer {
     /// The client whose stick entry the last call wrote.
     last_stored: Option<IpAddr>,
     detours: Detours,
+    judges_outcomes: bool,
     surroundings: Surroundings,
     is_link_narrow: bool,
     rebalancer: Rebalancer,
@@ -89,6 +90,7 @@ impl Balancer {
             table: StickTable::new(settings.sticky.size as usize, now),
             last_stored: None,
             detours: Detours::default(),
+            judges_outcomes: settings.judges_outcomes,
             surroundings: Surroundings::default(),
             is_link_narrow: false,
             rebalancer: Rebalancer::default(),
