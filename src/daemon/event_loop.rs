@@ -55,6 +55,11 @@ impl Daemon {
                 }
                 () = reach(self.step_downs.deadline()) => self.step_downs.expire(),
             }
+            // Many ports have much news at once, and the API's checks and the peer channel share
+            // this thread. Unasked, the runtime lets those run only after dozens of events.
+            if !self.ports.open.is_empty() {
+                tokio::task::yield_now().await;
+            }
         }
         drop(inputs);
         self.finish().await;
@@ -62,6 +67,7 @@ impl Daemon {
 
     async fn finish(mut self) {
         self.for_each_frontend(|frontend| frontend.tproxy = None);
+        self.ports.finish_closing();
         if self.role() == Some(Role::Holder) {
             self.notify(Role::Backup);
         }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
+use std::thread::{self, JoinHandle};
 use std::time::Instant;
 
 use tokio::sync::{mpsc, watch};
@@ -16,6 +17,7 @@ use crate::datapath::direct::{self, Direct};
 use crate::datapath::relay::{self, Listeners, OwnAddresses, Relay, TakeoverResets, TproxyTable};
 use crate::datapath::{ClientResetter, DataPath};
 use crate::health::{self, Observer, Prober};
+use crate::logging::inheriting;
 use crate::model::{Alarm, CheckReport, Finding, FrontendStatus, Impairment, PeerStatus};
 use crate::peers::Message;
 use crate::pool::{self, Overrides, Pool};
@@ -40,6 +42,8 @@ pub(super) struct Frontend {
     clock: PoolClock,
     own: Arc<Mutex<OwnAddresses>>,
     transparent: Vec<SocketAddr>,
+    /// The thread of an extra port's checks.
+    checker: Option<JoinHandle<()>>,
 }
 
 /// Passes health checks to a pool.
@@ -89,6 +93,7 @@ impl Frontend {
             pool,
             own: Arc::new(Mutex::new(own)),
             transparent,
+            checker: None,
         })
     }
 
@@ -97,6 +102,34 @@ impl Frontend {
         self.tproxy = intercept(&self.config(), &self.transparent)?;
         let make_way = self.tproxy.as_ref().map(TproxyTable::making_way);
         (self.direct).start(|| make_way.into_iter().for_each(|make_way| make_way()));
+        Ok(())
+    }
+
+    /// As [`Self::attach`] and [`Self::checks`], for one of the `extraPorts`. Other threads do both,
+    /// since this one runs the API's checks and the peer channel, and nftables can take seconds.
+    pub fn attach_in_background(&mut self, has_leftover_rules: bool) -> anyhow::Result<()> {
+        let config = self.config();
+        let checks = self.checks(Prober::new(&config.health_check)?);
+        let runtime = crate::runtime::build()?;
+        let prepare =
+            || TproxyTable::prepare(&config.vip_addresses(), config.port, &self.transparent);
+        self.tproxy = (!self.transparent.is_empty()).then(prepare).transpose()?;
+        let install = self.tproxy.as_ref().map(TproxyTable::installing);
+        let run = inheriting(move || {
+            // First, so that no backend shows as ready before clients can get in.
+            install.into_iter().for_each(|install| install());
+            runtime.block_on(checks);
+            runtime.shutdown_background();
+        });
+        self.checker = Some(
+            thread::Builder::new()
+                .name("port-checks".into())
+                .spawn(run)?,
+        );
+        let make_way = self.tproxy.as_ref().map(TproxyTable::making_way);
+        let make_way = || make_way.into_iter().for_each(|make_way| make_way());
+        self.direct
+            .start_in_background(make_way, has_leftover_rules);
         Ok(())
     }
 
@@ -111,8 +144,20 @@ impl Frontend {
     }
 
     /// For a port that has left the config. A daemon that stops leaves direct connections alone.
-    pub fn close(self) {
+    /// Returns the thread that has yet to remove its rules.
+    pub fn close(self) -> Option<JoinHandle<()>> {
         self.paths().iter().for_each(|path| path.close());
+        let (threads, tproxy) = ([self.direct.into_thread(), self.checker], self.tproxy);
+        drop(self.configs);
+        let finish = inheriting(move || {
+            // Either could still put the table in.
+            threads.into_iter().flatten().for_each(|it| drop(it.join()));
+            drop(tproxy);
+        });
+        thread::Builder::new()
+            .name("port-close".into())
+            .spawn(finish)
+            .ok()
     }
 
     pub fn config(&self) -> Arc<Config> {

@@ -1,7 +1,8 @@
 //! The `extraPorts` as they run.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
+use std::thread::JoinHandle;
 use std::time::Instant;
 
 use tokio::sync::oneshot;
@@ -9,6 +10,7 @@ use tokio::sync::oneshot;
 use super::frontend::{Extra, Frontend};
 use crate::config::Config;
 use crate::datapath::ClientResetter;
+use crate::datapath::relay::TproxyTable;
 use crate::model::{PortStatus, PortView};
 use crate::sync::lock;
 
@@ -17,6 +19,10 @@ pub(super) struct Ports {
     pub open: Vec<Frontend>,
     /// Why each of the others is not.
     pub failures: BTreeMap<u16, String>,
+    /// Each of these threads would remove the rules of a successor on its port too.
+    pub closing: Vec<(Extra, JoinHandle<()>)>,
+    /// The ports for which an earlier process left rules of direct forwarding.
+    pub left_over: BTreeSet<u16>,
     pub next_try: Option<Instant>,
     pub resetters: Resetters,
 }
@@ -47,6 +53,22 @@ impl Resetters {
 }
 
 impl Ports {
+    pub fn new(left_over: BTreeSet<u16>) -> Self {
+        Self {
+            left_over,
+            ..Self::default()
+        }
+    }
+
+    /// Waits until the ports that were removed have left nothing on the host.
+    pub fn finish_closing(&mut self) {
+        (self.closing.drain(..)).for_each(|(_, thread)| drop(thread.join()));
+    }
+
+    pub fn is_closing(&self, extra: Extra) -> bool {
+        self.closing.iter().any(|(port, _)| *port == extra)
+    }
+
     pub fn is_retry_due(&self, now: Instant) -> bool {
         self.next_try.is_some_and(|due| now >= due)
     }
@@ -61,6 +83,7 @@ impl Ports {
             };
             match self.open.iter().find(|it| it.extra == Some(extra.port)) {
                 Some(frontend) => PortStatus {
+                    error: frontend.tproxy.as_ref().and_then(TproxyTable::lack),
                     forwarding: frontend.direct.status(),
                     frontend: frontend.status(),
                     backends: frontend.pool.backend_statuses(Instant::now()),

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use anyhow::ensure;
 use tracing::{info, warn};
 
 use super::frontend::Frontend;
@@ -10,8 +11,7 @@ use super::ingress;
 use super::state::Daemon;
 use crate::config::Config;
 use crate::datapath::relay::Listeners;
-use crate::health::Prober;
-use crate::logging::{about_port, inheriting};
+use crate::logging::about_port;
 use crate::model::Role;
 
 const RETRY: Duration = Duration::from_secs(5);
@@ -24,11 +24,16 @@ impl Daemon {
         let is_gone = |it: &mut Frontend| it.extra.is_some_and(|port| !numbers.contains(&port));
         for frontend in self.ports.open.extract_if(.., is_gone) {
             self.ports.resetters.remove(&frontend);
-            about_port(frontend.extra, || {
-                frontend.close();
+            let extra = frontend.extra;
+            about_port(extra, || {
+                (self.ports.closing).extend(frontend.close().map(|thread| (extra, thread)));
                 info!("closed, since it has left the config");
             });
         }
+        (self.ports.closing).retain(|(_, thread)| !thread.is_finished());
+        let is_one_waiting = numbers
+            .iter()
+            .any(|port| self.ports.is_closing(Some(*port)));
         self.state_file.keep_ports(&numbers);
 
         let earlier = std::mem::take(&mut self.ports.failures);
@@ -44,7 +49,12 @@ impl Daemon {
                 }
             });
         }
-        self.ports.next_try = (!self.ports.failures.is_empty()).then(|| Instant::now() + RETRY);
+        let pause = if is_one_waiting {
+            Duration::ZERO
+        } else {
+            RETRY
+        };
+        self.ports.next_try = (!self.ports.failures.is_empty()).then(|| Instant::now() + pause);
         self.publish_view();
         self.review_peers();
     }
@@ -55,26 +65,19 @@ impl Daemon {
             frontend.reconfigure(config, direct);
             return Ok(());
         }
+        ensure!(
+            !self.ports.is_closing(extra),
+            "it was removed a moment ago, and opens once its former connections have been reset"
+        );
         let listeners = Listeners::open(config, ingress::wanted(config, &self.identity)?)?;
         let overrides = self.state_file.overrides(extra);
         let mut frontend = Frontend::start(listeners, config, &overrides, direct)?;
-        let prober = Prober::new(&config.health_check);
-        // Its checks have a thread of their own, so that many backends can't delay the API's.
-        let started = prober.and_then(|prober| {
-            let (checks, runtime) = (frontend.checks(prober), crate::runtime::build()?);
-            let run = inheriting(move || {
-                runtime.block_on(checks);
-                runtime.shutdown_background();
-            });
-            std::thread::Builder::new()
-                .name("port-checks".into())
-                .spawn(run)?;
-            frontend.attach()
-        });
-        if let Err(error) = started {
-            frontend.close();
+        let has_leftover_rules = self.ports.left_over.contains(&config.port);
+        if let Err(error) = frontend.attach_in_background(has_leftover_rules) {
+            (self.ports.closing).extend(frontend.close().map(|thread| (extra, thread)));
             return Err(error);
         }
+        self.ports.left_over.remove(&config.port);
         frontend.set_holder(self.role() == Some(Role::Holder));
         self.ports.resetters.add(&frontend);
         self.ports.open.push(frontend);

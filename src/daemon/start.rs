@@ -75,6 +75,11 @@ pub(super) fn start(
     api.attach()?;
     if interface.is_some() {
         let extra = config.extra_ports.iter().map(|extra| extra.port);
+        let ports = Vec::from_iter(extra.clone().chain([config.port]));
+        let former = direct::remove_former_ports(&config.vip_addresses(), &ports);
+        for table in former.unwrap_or_default() {
+            info!("removed the nftables table {table}, since its port has left the config");
+        }
         let in_use = Vec::from_iter(extra.chain(api.tproxy.is_some().then_some(config.port)));
         // A table that a crash left is inert, and a kernel without nftables has none.
         let _ = Interception::remove_leftovers(&config.vip_addresses(), &in_use);
@@ -86,7 +91,12 @@ pub(super) fn start(
         config.port,
         admin::words::counted(config.backends.len() as u64, "backend")
     );
-    let ports = Ports::default();
+    let left_over = match config.extra_ports.is_empty() {
+        true => Vec::new(),
+        false => direct::leftover_tables(&config.vip_addresses()).unwrap_or_default(),
+    };
+    let left_over = left_over.iter().filter_map(|it| Some(it.service()?.port()));
+    let ports = Ports::new(left_over.collect());
     ports.resetters.add(&api);
     let (notice_sender, notices) = mpsc::unbounded_channel();
     let service = Service {

@@ -1,18 +1,33 @@
 //! Looks at one of the `extraPorts` as if it were the only port.
 
-use super::{BackendStatus, PeerStatus, PortStatus, Status};
+use std::collections::BTreeMap;
+
+use super::{BackendStatus, NodeView, PeerStatus, PortStatus, Status};
 
 impl PeerStatus {
     /// As if `port` were its only one. If it does not serve that, it has no backend.
     pub fn for_port(&self, port: u16) -> Self {
-        let mut peer = self.clone();
-        if let Some(view) = &mut peer.view {
-            let own = std::mem::take(&mut view.ports)
-                .remove(&port)
-                .unwrap_or_default();
-            (view.backends, view.direct) = (own.backends, own.direct);
+        // It runs for each port at each view, so it must not copy the other ports' backends.
+        let narrowed = |view: &NodeView| {
+            let own = view.ports.get(&port).cloned().unwrap_or_default();
+            NodeView {
+                backends: own.backends,
+                direct: own.direct,
+                ports: BTreeMap::new(),
+                config: view.config.clone(),
+                version: view.version.clone(),
+                build: view.build.clone(),
+                turns: view.turns.clone(),
+                reachability: view.reachability.clone(),
+                ..*view
+            }
+        };
+        Self {
+            name: self.name.clone(),
+            reason: self.reason.clone(),
+            view: self.view.as_ref().map(narrowed),
+            ..*self
         }
-        peer
     }
 }
 

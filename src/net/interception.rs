@@ -82,7 +82,8 @@ impl Interception {
         )
     }
 
-    fn prepare(vips: &[IpAddr], port: u16, listeners: &[SocketAddr]) -> Result<Self> {
+    /// As [`Self::install`], but it leaves the kernel to the first [`Self::ensure`].
+    pub fn prepare(vips: &[IpAddr], port: u16, listeners: &[SocketAddr]) -> Result<Self> {
         let service = |vip: &IpAddr| {
             let listener = listeners.iter().find(|own| own.is_ipv4() == vip.is_ipv4());
             let missing = || io::Error::other(format!("{vip} has no listener of its family"));

@@ -15,6 +15,8 @@ const ENTRIES_PER_PIECE: usize = 256;
 const MAX_BACKLOG: usize = 400_000;
 /// A message counts for at most a quarter of the backlog, so a table of any size gets through.
 const WEIGHTS: (usize, usize) = (8, MAX_BACKLOG / 4);
+/// The three tables of each of sixteen other ports together count for less than one of the API's.
+const HEAVIEST_FOR_PORT: usize = 2000;
 const MAX_URGENT: usize = 1024;
 
 #[derive(Default)]
@@ -46,8 +48,11 @@ fn entries(message: &Message) -> Option<usize> {
     }
 }
 
-fn weight(entries: usize) -> usize {
-    entries.clamp(WEIGHTS.0, WEIGHTS.1)
+fn weight(message: &Message, entries: usize) -> usize {
+    match message {
+        Message::ForPort(..) => entries.clamp(WEIGHTS.0, HEAVIEST_FOR_PORT),
+        _ => entries.clamp(WEIGHTS.0, WEIGHTS.1),
+    }
 }
 
 impl Outbox {
@@ -60,7 +65,7 @@ impl Outbox {
         let mut queues = self.queues();
         match entries(&message) {
             Some(entries) => {
-                queues.backlog += weight(entries);
+                queues.backlog += weight(&message, entries);
                 queues.bulk.push_back(message);
             }
             None => queues.urgent.push_back(message),
@@ -104,8 +109,8 @@ impl Queues {
         let total = entries(message).unwrap_or(0);
         self.sent = end;
         if end >= total {
+            self.backlog -= weight(message, total);
             self.bulk.pop_front();
-            self.backlog -= weight(total);
             self.sent = 0;
         }
         Some(frame)
@@ -133,4 +138,32 @@ fn encode_piece(message: &Message, start: usize, end: usize) -> Vec<u8> {
 fn piece<T>(items: &[T], first: usize, start: usize, end: usize) -> &[T] {
     let index = |position: usize| position.saturating_sub(first).min(items.len());
     &items[index(start)..index(end)]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::ClientConnection;
+
+    /// Otherwise each new connection would overflow at once, and the channel never come up.
+    #[test]
+    fn the_full_tables_of_every_port_fit_beside_the_apis() {
+        let address = ([192, 0, 2, 1], 1).into();
+        let connection = ClientConnection {
+            client: address,
+            service: address,
+        };
+        let table = Message::Clients(ClientUpdate {
+            opened: vec![connection; WEIGHTS.1],
+            ..ClientUpdate::default()
+        });
+        let of_port = Arc::new(Message::ForPort(443, table.clone().into()));
+        let (outbox, of_api) = (Outbox::default(), Arc::new(table));
+        assert!((0..3).all(|_| outbox.push(of_api.clone())));
+        assert!((0..3 * 16).all(|_| outbox.push(of_port.clone())));
+        assert!(
+            !(0..3).all(|_| outbox.push(of_port.clone())),
+            "it has a bound"
+        );
+    }
 }

@@ -3,6 +3,7 @@
 mod operating;
 mod plain_servers;
 mod proxy_protocol;
+mod removal;
 mod serving;
 
 use std::net::SocketAddr;

@@ -59,6 +59,7 @@ fn a_drain_takes_a_host_from_every_port_unless_one_is_named() {
         node.process().stop();
     }
     cluster.nodes.iter().for_each(lab::Node::start);
+    cluster.settle();
     until_usable(&cluster, "web", &["w1"]);
     eventually("only the API has it back", api_is_usable);
 

@@ -1,16 +1,18 @@
-//! What the command line does with direct forwarding's rules while no daemon runs.
+//! What the command line and a start do with direct forwarding's rules while no daemon keeps them.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use super::plan::{Choice, Plan, PlannedNode};
+use super::probes::send;
 use super::table::RuleTable;
 use crate::config::APISERVER_PORT;
 use crate::net::conntrack::Conntrack;
 use crate::net::netlink::tolerating;
 use crate::net::nftables::{Table, UNSUPPORTED};
-use crate::net::reservation;
+use crate::net::{Segment, SegmentSender, reservation};
 use crate::pool::Method;
 
 /// Tries every kind of rule for `service` in a commit that leaves nothing behind. `node` is any
@@ -71,6 +73,32 @@ pub fn leftover_tables(own: &[IpAddr]) -> io::Result<Vec<Table>> {
     Ok(tables
         .filter(|table| !table.service().is_some_and(is_anothers))
         .collect())
+}
+
+/// Removes the tables of `vips` on any port but those `in_use`, which left the config while no
+/// daemon ran. Their idle clients are made to send a packet, which the holder answers with a reset.
+pub fn remove_former_ports(vips: &[IpAddr], in_use: &[u16]) -> io::Result<Vec<Table>> {
+    let is_former = |it: SocketAddr| vips.contains(&it.ip()) && !in_use.contains(&it.port());
+    let mut tables = leftover_tables(vips)?;
+    tables.retain(|table| table.service().is_some_and(is_former));
+    if tables.is_empty() {
+        return Ok(tables);
+    }
+    let ports = BTreeSet::from_iter(tables.iter().filter_map(|it| Some(it.service()?.port())));
+    let on_each_vip = |port| vips.iter().map(move |vip| SocketAddr::new(*vip, port));
+    let services = Vec::from_iter(ports.into_iter().flat_map(on_each_vip));
+    let conntrack = Conntrack::open()?;
+    let entries = services.iter().map(|it| conntrack.list(&[*it]));
+    let entries = Vec::from_iter(entries.flatten().flatten());
+    remove_rules(&tables, &services)?;
+    let sender = SegmentSender::open(None).map_err(io::Error::other)?;
+    for connection in entries.iter().map(|entry| entry.connection) {
+        send(
+            &sender,
+            Segment::stray_syn_ack(connection.service, connection.client),
+        );
+    }
+    Ok(tables)
 }
 
 /// Removes `tables`, and conntrack's entries for the connections to `services`.

@@ -25,15 +25,17 @@ mod worker;
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
+use std::thread::JoinHandle;
 
 use tokio::sync::{mpsc, watch};
 use tracing::warn;
 
-pub use kernel::{leftover_tables, refusal, remove_rules, try_rules};
+pub use kernel::{leftover_tables, refusal, remove_former_ports, remove_rules, try_rules};
 pub use mailbox::{Outgoing, State};
 pub use settings::{Peer, Settings};
 
 use super::{ClientResetter, DataPath, Evictor};
+use crate::logging::inheriting;
 use crate::model::{
     ClientConnection, ClientUpdate, DirectMessage, ForwardingStatus, FrontendStatus, PathCause,
 };
@@ -56,7 +58,10 @@ pub struct Direct {
     outgoing: mpsc::UnboundedSender<Outgoing>,
     state: watch::Sender<State>,
     /// Called before the first rule is put in.
-    before_start: Option<Box<dyn FnOnce()>>,
+    before_start: Option<Box<dyn FnOnce() + Send>>,
+    /// Whether the caller waits for the first rules.
+    waits: bool,
+    thread: Option<JoinHandle<()>>,
 }
 
 impl Direct {
@@ -75,11 +80,13 @@ impl Direct {
             mailbox: Arc::default(),
             outgoing,
             before_start: None,
+            waits: true,
+            thread: None,
         }
     }
 
     /// Puts the rules in if they are wanted, and takes over those that an earlier process left.
-    pub fn start(&mut self, before_start: impl FnOnce() + 'static) {
+    pub fn start(&mut self, before_start: impl FnOnce() + Send + 'static) {
         self.before_start = Some(Box::new(before_start));
         let is_left_over =
             |services: &Vec<_>| RuleTable::open(services[0]).is_ok_and(|table| table.exists());
@@ -90,8 +97,21 @@ impl Direct {
         }
     }
 
+    /// As [`Self::start`], but no call ever waits for nftables.
+    pub fn start_in_background(
+        &mut self,
+        before_start: impl FnOnce() + Send + 'static,
+        is_left_over: bool,
+    ) {
+        self.before_start = Some(Box::new(before_start));
+        self.waits = false;
+        if self.settings.relay_cause().is_none() || is_left_over {
+            self.run();
+        }
+    }
+
     /// Replaces what [`Self::start`] was given, or calls it now if there are rules already.
-    pub fn before_rules(&mut self, prepare: impl FnOnce() + 'static) {
+    pub fn before_rules(&mut self, prepare: impl FnOnce() + Send + 'static) {
         match &mut self.before_start {
             Some(pending) => *pending = Box::new(prepare),
             None => prepare(),
@@ -176,14 +196,18 @@ impl Direct {
         }
     }
 
+    /// After a close, that thread resets the connections, removes the rules, and ends.
+    pub fn into_thread(self) -> Option<JoinHandle<()>> {
+        self.thread
+    }
+
     fn run(&mut self) {
         if self.settings.services.is_empty() {
             return;
         }
-        self.before_start
-            .take()
-            .into_iter()
-            .for_each(|prepare| prepare());
+        if let Some(prepare) = self.before_start.take_if(|_| self.waits) {
+            prepare();
+        }
         if let Err(error) = self.spawn() {
             let cause = (
                 PathCause::Kernel,
@@ -207,7 +231,7 @@ impl Direct {
         }
     }
 
-    fn spawn(&self) -> anyhow::Result<()> {
+    fn spawn(&mut self) -> anyhow::Result<()> {
         let context = Context {
             pool: self.pool.clone(),
             nodes: self.settings.nodes(&self.peers),
@@ -222,15 +246,24 @@ impl Direct {
             clients_reset: 0,
         };
         let mailbox = Arc::new(Mailbox::new()?);
-        let worker = Worker::start(
-            context,
-            mailbox.clone(),
-            self.outgoing.clone(),
-            self.state.clone(),
-        );
-        std::thread::Builder::new()
-            .name("direct".into())
-            .spawn(crate::logging::inheriting(move || worker.run()))?;
+        let (shared, outgoing) = (mailbox.clone(), self.outgoing.clone());
+        let state = self.state.clone();
+        let start = move || Worker::start(context, shared, outgoing, state);
+        let builder = std::thread::Builder::new().name("direct".into());
+        let thread = if self.waits {
+            let worker = start();
+            builder.spawn(inheriting(move || worker.run()))?
+        } else {
+            let cause = (PathCause::Peer, "this node's rules are not in yet".into());
+            let families = [(self.settings.services[0].ip(), Some(cause))];
+            (self.state).send_replace(state::summarise(&self.settings, &families, None));
+            let prepare = self.before_start.take();
+            builder.spawn(inheriting(move || {
+                prepare.into_iter().for_each(|prepare| prepare());
+                start().run();
+            }))?
+        };
+        self.thread = Some(thread);
         self.mailbox.get_or_init(|| mailbox);
         Ok(())
     }

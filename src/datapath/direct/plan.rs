@@ -133,7 +133,7 @@ pub fn choose(
     let no_backend = || {
         (
             PathCause::NoBackend,
-            "no usable apiserver is listening".to_owned(),
+            "no usable backend is listening on its node's address".to_owned(),
         )
     };
     let offer = offer.ok_or_else(no_backend)?;

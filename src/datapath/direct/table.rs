@@ -66,11 +66,12 @@ impl RuleTable {
             nftables.tables(Family::Ip6)?,
         ]
         .concat();
-        tables
-            .into_iter()
-            .filter(|table| table.service().is_some())
-            .map(Self::named)
-            .collect()
+        let ours = tables.into_iter().filter(|it| it.service().is_some());
+        let mut all = ours.map(Self::named).collect::<io::Result<Vec<_>>>()?;
+        // Only the first port's table saw how the host was, and only the last to go restores that.
+        let was_off = all.iter().any(|one| one.accounting_was_off);
+        (all.iter_mut()).for_each(|one| one.accounting_was_off = was_off);
+        Ok(all)
     }
 
     fn named(table: Table) -> io::Result<Self> {

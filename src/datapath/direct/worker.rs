@@ -17,7 +17,9 @@ use super::plan::{self, RelayCause};
 use super::settings::Peer;
 use super::table::RuleTable;
 use super::{kernel, state};
-use crate::model::{ClientUpdate, DirectMessage, DirectView, ForwardingStatus, PathCause};
+use crate::model::{
+    ClientUpdate, DirectMessage, DirectView, Forwarding, ForwardingStatus, PathCause,
+};
 use crate::pool::{Cause, Eviction, Moves};
 
 /// The least time between two commits for the stick table. Each makes other users of nftables,
@@ -185,7 +187,11 @@ impl Worker {
                 context.settings = settings;
                 self.on_change(now);
             }
-            Command::Close => self.is_closed = true,
+            Command::Close => {
+                // The rules must take no new client while the old ones are being reset.
+                (self.is_closed, context.settings.configured) = (true, Forwarding::Relay);
+                self.on_change(now);
+            }
             Command::PoolChanged => self.on_change(now),
             Command::StickEntriesMoved => self.has_stick_moves = true,
             Command::Evict(eviction) => self.evict(&eviction, now),

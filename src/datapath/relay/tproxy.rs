@@ -1,6 +1,7 @@
 //! Keeps the nftables table in place while the VIP shares the apiserver's port.
 
 use std::net::{IpAddr, SocketAddr};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
@@ -21,15 +22,48 @@ pub struct TproxyTable {
     table: Arc<Interception>,
     running: Option<(mpsc::Sender<()>, JoinHandle<()>)>,
     failure: Arc<Mutex<Option<String>>>,
+    is_pending: Arc<AtomicBool>,
 }
 
 impl TproxyTable {
     pub fn start(vips: &[IpAddr], port: u16, listeners: &[SocketAddr]) -> anyhow::Result<Self> {
-        let table = Arc::new(Interception::install(vips, port, listeners)?);
+        Self::keep(Interception::install(vips, port, listeners)?)
+    }
+
+    /// It does not wait for nftables. [`Self::installing`] puts the table in.
+    pub fn prepare(vips: &[IpAddr], port: u16, listeners: &[SocketAddr]) -> anyhow::Result<Self> {
+        let kept = Self::keep(Interception::prepare(vips, port, listeners)?)?;
+        kept.is_pending.store(true, Relaxed);
+        Ok(kept)
+    }
+
+    pub fn installing(&self) -> impl FnOnce() + Send + use<> {
+        let (table, failure) = (self.table.clone(), self.failure.clone());
+        let is_pending = self.is_pending.clone();
+        move || {
+            // After a failure, the thread tries again.
+            if let Err(error) = table.ensure() {
+                warn!("{error}");
+                *lock(&failure) = Some(error.to_string());
+            }
+            is_pending.store(false, Relaxed);
+        }
+    }
+
+    /// Why clients can't get in, if they can't.
+    pub fn lack(&self) -> Option<String> {
+        let pending =
+            (self.is_pending.load(Relaxed)).then(|| "its nftables table is not in yet".into());
+        lock(&self.failure).clone().or(pending)
+    }
+
+    fn keep(table: Interception) -> anyhow::Result<Self> {
+        let table = Arc::new(table);
         let mut kept = Self {
             table: table.clone(),
             running: None,
             failure: Arc::default(),
+            is_pending: Arc::default(),
         };
         let (stop, stopped) = mpsc::channel();
         let failure = kept.failure.clone();
@@ -57,7 +91,7 @@ impl TproxyTable {
     }
 
     /// What to call before direct forwarding puts its rules in.
-    pub fn making_way(&self) -> impl FnOnce() + use<> {
+    pub fn making_way(&self) -> impl FnOnce() + Send + use<> {
         let table = self.table.clone();
         // After a failure, the thread tries again and reports it.
         move || drop(table.make_way_for_direct())
