@@ -18,6 +18,8 @@ use super::{Failure, Settings};
 pub const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(3);
 /// Small, because an urgent message waits behind whatever the buffers hold.
 const SOCKET_BUFFER: usize = 64 << 10;
+/// A node whose link drops large packets needs the channel to hand over, however long a view is.
+const MAX_SEGMENT: u32 = 1024;
 const BINDING_LABEL: &[u8] = b"EXPORTER-kubeha-lb-proof";
 
 pub type Stream = TlsStream<TcpStream>;
@@ -58,6 +60,7 @@ pub fn wall_clock() -> i64 {
 /// Must come before `listen` or `connect`, which fix the window's scale.
 pub fn tune(socket: SockRef) -> io::Result<()> {
     socket.set_tcp_nodelay(true)?;
+    socket.set_tcp_mss(MAX_SEGMENT)?;
     socket.set_send_buffer_size(SOCKET_BUFFER)?;
     socket.set_recv_buffer_size(SOCKET_BUFFER)
 }
