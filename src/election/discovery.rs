@@ -61,8 +61,9 @@ impl Discovery {
                 out.push(Action::Introduce);
             }
             Event::Tick { .. } => {
-                let is_holder_known = holder
-                    .is_some_and(|it| settings.nodes.contains(&it) || self.dialled.contains(&it));
+                // The last holder that was heard of may be long gone, so being a member is not enough.
+                let is_holder_known = context.peers.values().any(|peer| peer.role == Role::Holder)
+                    || holder.is_some_and(|it| self.dialled.contains(&it));
                 if role == Role::Backup && !is_holder_known {
                     out.push(Action::Dial(settings.service.ip()));
                 }

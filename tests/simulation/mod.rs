@@ -32,6 +32,13 @@ fn random_comings_and_goings_end_in_one_holder_and_the_same_members() {
 }
 
 #[test]
+fn a_backup_whose_last_holder_is_gone_dials_the_vip_again() {
+    for seed in [520, 592, 1141, 1193, 1603, 2875] {
+        assert_eq!(membership::run(seed, None, false), Ok(()), "{seed}");
+    }
+}
+
+#[test]
 fn a_successor_that_no_node_answers_is_not_taken_for_deaf() {
     assert_eq!(schedule::run(42_745, None, false), Ok(()));
 }
