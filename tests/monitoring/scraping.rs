@@ -41,7 +41,8 @@ fn every_query_of_the_dashboard_has_data_with_the_labels_of_its_legend() {
 
 #[test]
 fn the_alerts_read_metrics_that_exist_and_notice_real_faults() {
-    let cluster = Cluster::start(3);
+    let port = "extraPorts: [{name: web, port: 80, backends: [{address: '192.0.2.11:6443'}]}]";
+    let cluster = Cluster::builder(3).yaml(port).start();
     let prometheus = Prometheus::start(&cluster.client_host);
     for rule in alert_rules() {
         let words = rule["expr"]
