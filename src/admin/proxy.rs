@@ -1,10 +1,7 @@
 //! Each port as one of haproxy's proxies, which is how the CSV and the control socket show it.
 
-use crate::config::{API_PORT_NAME, Config};
+use crate::config::{API_PORT_NAME, API_PROXY_NAME, Config};
 use crate::model::Status;
-
-/// The frontend and the backend share a name, as those of a `listen` section do.
-const API_PROXY_NAME: &str = "kubeha-lb";
 
 pub struct Proxy {
     pub name: String,

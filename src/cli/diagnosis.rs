@@ -224,7 +224,7 @@ fn probe_all(config: &Config) -> anyhow::Result<Vec<Probe>> {
 fn daemon_port(config: &Config) -> u16 {
     if !config.shares_port_with_backends() && config.listen_address.0.is_unspecified() {
         config.port
-    } else if !config.secret.is_empty() || config.secret_file.is_some() {
+    } else if config.has_secret() {
         config.peer_port
     } else {
         config.admin.listen.0.port()

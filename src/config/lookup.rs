@@ -91,7 +91,7 @@ impl Config {
             .backends
             .iter()
             .find(|one| one.max_connections.is_some());
-        let lacks_secret = self.secret.is_empty() && self.secret_file.is_none();
+        let lacks_secret = !self.has_secret();
         Some(if self.vip.is_empty() {
             "there is no `vip`; set one, or set `forwarding: relay`".into()
         } else if self.nodes.is_unset() || lacks_secret {
@@ -119,6 +119,11 @@ impl Config {
         let apiserver = |node: &Node| SocketAddr::new(node.address.0, APISERVER_PORT).into();
         let backend = |node: &Node| Backend::new(&node.name, apiserver(node));
         self.nodes.iter().map(backend).collect()
+    }
+
+    /// In the config itself or in `secretFile`.
+    pub fn has_secret(&self) -> bool {
+        !self.secret.is_empty() || self.secret_file.is_some()
     }
 
     /// The peer channel's secrets, the one in use first. Empty means no peer channel.

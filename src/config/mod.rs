@@ -25,7 +25,7 @@ pub use json_schema::json_schema;
 pub use kubeadm::*;
 pub use load::{Loaded, MAX_FILE_BYTES, load, parse};
 pub use nodes::{MAX_NODES, Node, Nodes};
-pub use ports::API_PORT_NAME;
+pub use ports::{API_PORT_NAME, API_PROXY_NAME};
 pub use problem::{Problem, Report, first_cause};
 pub use schema::*;
 pub use validate::{MAX_SECRETS, is_host_address, is_name, validate};

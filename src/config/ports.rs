@@ -9,6 +9,8 @@ use super::{
 
 /// What commands call the port in `port`.
 pub const API_PORT_NAME: &str = "api";
+/// Its name among haproxy's proxies, for frontend and backend alike, as in a `listen` section.
+pub const API_PROXY_NAME: &str = "kubeha-lb";
 
 impl Service {
     pub fn proxy_protocol(self) -> Option<ProxyProtocol> {

@@ -36,7 +36,7 @@ impl Daemon {
     }
 
     fn end_stale_overrides(&mut self, extra: Extra, peers: &[PeerStatus]) {
-        let Some(frontend) = self.frontends().find(|it| it.extra == extra) else {
+        let Some(frontend) = self.frontend(extra) else {
             return;
         };
         let (config, pool) = (frontend.config(), frontend.pool.clone());

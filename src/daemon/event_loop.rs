@@ -102,7 +102,7 @@ impl Daemon {
         match request {
             Request::Status(reply) => drop(reply.send(self.status())),
             Request::StickTable(extra, reply) => {
-                let frontend = self.frontends().find(|it| it.extra == extra);
+                let frontend = self.frontend(extra);
                 let entries = frontend.map(|it| it.pool.stick_entries(Instant::now()));
                 drop(reply.send(entries.unwrap_or_default()));
             }

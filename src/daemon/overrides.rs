@@ -100,7 +100,7 @@ impl Daemon {
         backend: &str,
         change: impl FnOnce(Override) -> Override,
     ) {
-        let Some(frontend) = self.frontends().find(|it| it.extra == extra) else {
+        let Some(frontend) = self.frontend(extra) else {
             return;
         };
         let before = frontend.pool.overrides();
@@ -115,7 +115,7 @@ impl Daemon {
 
     /// Logs what differs from `before`, and shares it.
     pub(super) fn on_overrides_changed(&mut self, extra: Extra, before: &Overrides) {
-        if let Some(frontend) = self.frontends().find(|it| it.extra == extra) {
+        if let Some(frontend) = self.frontend(extra) {
             about_port(extra, || log_changes(frontend, before));
         }
         self.share_overrides(extra);

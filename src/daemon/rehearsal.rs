@@ -14,12 +14,11 @@ pub fn rehearse(
     running: Option<&Config>,
 ) -> anyhow::Result<()> {
     let (identity, _) = place::look(config, node)?;
-    let has_channel = |it: &Config| !it.secret.is_empty() || it.secret_file.is_some();
     let is_taken_by_us = |port: u16| {
         running.is_some_and(|it| {
             [it.port, it.admin.listen.0.port()].contains(&port)
                 || it.extra_ports.iter().any(|extra| extra.port == port)
-                || (has_channel(it) && it.peer_port == port)
+                || (it.has_secret() && it.peer_port == port)
         })
     };
     // Port 0 still shows whether the host has the address.
@@ -38,7 +37,7 @@ pub fn rehearse(
         alone.port = free(extra.port);
         Listeners::open(&alone, Ingress::Port)?;
     }
-    if has_channel(config) && identity.node.is_some() {
+    if config.has_secret() && identity.node.is_some() {
         peers::Listener::bind(free(config.peer_port))?;
     }
     Ok(())

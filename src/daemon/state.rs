@@ -66,6 +66,10 @@ impl Daemon {
         [&self.api].into_iter().chain(&self.ports.open)
     }
 
+    pub fn frontend(&self, extra: Extra) -> Option<&Frontend> {
+        self.frontends().find(|it| it.extra == extra)
+    }
+
     pub fn for_each_frontend(&mut self, mut work: impl FnMut(&mut Frontend)) {
         for frontend in [&mut self.api].into_iter().chain(&mut self.ports.open) {
             about_port(frontend.extra, || work(frontend));

@@ -72,7 +72,7 @@ fn build(
     let old_balancer = ports::assign(&mut config, &inventory.proxies, &proxies, main, warnings);
     tracking::explain(&routers, &old_balancer, warnings);
     match &inventory.earlier_config {
-        Some(earlier) if !earlier.secret.is_empty() || earlier.secret_file.is_some() => {
+        Some(earlier) if earlier.has_secret() => {
             config.secret = earlier.secret.clone();
             config.secret_file = earlier.secret_file.clone();
         }

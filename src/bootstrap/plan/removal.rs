@@ -49,7 +49,7 @@ pub(super) fn steps(
 /// Whether one `drain` reaches every balancer.
 pub(super) fn drains(cluster: &Cluster) -> bool {
     let config = cluster.config;
-    let has_secret = !config.secret.is_empty() || config.secret_file.is_some();
+    let has_secret = config.has_secret();
     has_secret && !config.nodes.is_empty() && !local::is_used(cluster)
 }
 

@@ -13,12 +13,12 @@ use tar::{EntryType, Header};
 
 use super::Executable;
 use crate::bootstrap::sha256_hex;
+use crate::build::VERSION;
 
 /// At the root, where no mount of a host's directory can hide it.
 pub(super) const PROGRAM: &str = "/kubeha-lb";
 /// No registry answers for `localhost`, so nobody else can publish under this name.
 const REPOSITORY: &str = "localhost/kubeha-lb";
-const VERSION: &str = env!("CARGO_PKG_VERSION");
 const MANIFEST_TYPE: &str = "application/vnd.oci.image.manifest.v1+json";
 
 /// A reference such as `registry.example.org/kubeha-lb:1.0`.

@@ -13,7 +13,7 @@ pub(super) fn needs(config: &Config, faults: &mut Vec<Fault>) {
             "set `vip`, or list the nodes",
         ));
     }
-    if config.secret.is_empty() && config.secret_file.is_none() {
+    if !config.has_secret() {
         faults.push(Fault::error(
             "nodes",
             "with `nodes: auto` a host joins by proving the secret, and there is none",

@@ -172,7 +172,7 @@ pub(super) fn ports(config: &Config, faults: &mut Vec<Fault>) {
         ("admin.listen", config.admin.listen.0.port()),
         ("peerPort", config.peer_port),
     ];
-    let has_peer_channel = !config.secret.is_empty() || config.secret_file.is_some();
+    let has_peer_channel = config.has_secret();
     let used = &ports[..if has_peer_channel { 3 } else { 2 }];
     for index in repeats(used.iter().map(|(_, port)| port)) {
         let (key, port) = used[index];

@@ -1,12 +1,10 @@
 //! Checks `extraPorts`, mostly by the rules for the API's own settings.
 
 use super::{durations, files, health_check, network};
-use crate::config::{API_PORT_NAME, Config, Fault};
+use crate::config::{API_PORT_NAME, API_PROXY_NAME, Config, Fault};
 
 /// The keys of a port that have the same rules as the top-level ones.
 const OWN_KEYS: [&str; 4] = ["backends", "sticky", "healthCheck", "timeouts"];
-/// The API's name among haproxy's proxies.
-const API_PROXY_NAME: &str = "kubeha-lb";
 
 pub(super) fn extra_ports(config: &Config, faults: &mut Vec<Fault>) {
     for (index, extra) in config.extra_ports.iter().enumerate() {

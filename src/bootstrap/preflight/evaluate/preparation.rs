@@ -129,7 +129,7 @@ fn selinux(host: &HostFiles) -> Option<Diagnostic> {
 
 fn firewalld(config: &Config, host: &HostFiles) -> Option<Diagnostic> {
     let zones = host.firewalld_zones.as_deref()?;
-    let has_peer_channel = !config.secret.is_empty() || config.secret_file.is_some();
+    let has_peer_channel = config.has_secret();
     let mut ports = vec![config.port];
     ports.extend(has_peer_channel.then_some(config.peer_port));
     ports.extend(config.backends.iter().map(|backend| backend.address.port));

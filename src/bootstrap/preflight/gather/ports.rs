@@ -16,7 +16,7 @@ pub fn busy(config: &Config, intercepts: bool, is_listed: bool) -> Vec<BusyPort>
     if !intercepts {
         wanted.insert(0, ("port", (config.listen_address.0, config.port).into()));
     }
-    if is_listed && (!config.secret.is_empty() || config.secret_file.is_some()) {
+    if is_listed && config.has_secret() {
         wanted.push(("peerPort", (Ipv6Addr::UNSPECIFIED, config.peer_port).into()));
     }
     let check = |(key, address): (&'static str, SocketAddr)| {
